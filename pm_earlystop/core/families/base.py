@@ -1,0 +1,207 @@
+"""What every family provides, with the defaults that follow from its distribution."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy import special
+
+from ..matrices import Array
+
+TINY = 1e-300
+_SCORES, _SCORE_WEIGHTS = special.roots_hermitenorm(20)
+_COUNT_NODES = 96
+
+
+@dataclass(frozen=True)
+class Family(ABC):
+    """The distribution of an outcome ``y`` given its predictor ``eta``.
+
+    Fields are the held parameters, as scalars or with one entry a row. Methods
+    broadcast over leading axes of ``y`` and ``eta``.
+    """
+
+    discrete = False
+    has_chi2 = True
+    has_deviance = True
+    quadratic = False
+    """Whether the log-density is quadratic in the predictor."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one row's predictor."""
+        return ()
+
+    @property
+    def single_trial(self) -> bool:
+        """Whether outcomes are class labels, which a predictor can separate."""
+        return False
+
+    @property
+    def may_be_overdispersed(self) -> bool:
+        """Whether outcomes are counts with no parameter for their spread."""
+        return False
+
+    @property
+    def freedom(self) -> int:
+        """One row's expected chi-squared."""
+        return 1
+
+    @abstractmethod
+    def log_density(self, y: Array, eta: Array) -> Array: ...
+
+    @abstractmethod
+    def score(self, y: Array, eta: Array) -> Array:
+        """The derivative of the log-density in the predictor."""
+
+    @abstractmethod
+    def weight(self, eta: Array) -> Array:
+        """The Fisher information about the predictor."""
+
+    def root(self, eta: Array) -> Array:
+        """``R`` such that ``R'R`` is the weight."""
+        return np.sqrt(self.weight(eta))
+
+    def mean(self, eta: Array) -> Array:
+        values, probabilities = self.nodes(eta)
+        return np.asarray(np.sum(probabilities * values, axis=0))
+
+    def variance(self, eta: Array) -> Array:
+        values, probabilities = self.nodes(eta)
+        return np.asarray(np.sum(probabilities * (values - self.mean(eta)) ** 2, axis=0))
+
+    def sample(self, eta: Array, rng: np.random.Generator) -> Array:
+        raise NotImplementedError
+
+    def distribution(self, eta: Array) -> tuple[Any, tuple[Any, ...]]:
+        """The SciPy distribution and its arguments, for tail areas and quantiles."""
+        raise NotImplementedError
+
+    def saturated(self, y: Array) -> Array:
+        """The log-density when the predictor fits ``y`` exactly."""
+        raise NotImplementedError
+
+    def chi2(self, y: Array, eta: Array) -> Array:
+        return np.asarray((y - self.mean(eta)) ** 2 / np.maximum(self.variance(eta), TINY))
+
+    def deviance(self, y: Array, eta: Array) -> Array:
+        return 2 * (self.saturated(y) - self.log_density(y, eta))
+
+    def expected_deviance(self, eta: Array) -> Array:
+        values, probabilities = self.nodes(eta)
+        return expectation(self.deviance(values, eta), probabilities)
+
+    def nodes(
+        self, eta: Array, lower: Any = -np.inf, upper: Any = np.inf
+    ) -> tuple[Array, Array]:
+        """Quadrature over outcomes given that they lie in [lower, upper], on a new first axis."""
+        law, arguments = self.distribution(eta)
+        column = (-1,) + (1,) * eta.ndim
+        if not self.discrete:
+            levels = special.ndtr(_SCORES).reshape(column).clip(1e-12, 1 - 1e-12)
+            values = quantile_between(law, arguments, lower, upper, levels)
+            return values, (_SCORE_WEIGHTS / _SCORE_WEIGHTS.sum()).reshape(column)
+        mean, spread = self.mean(eta), np.sqrt(self.variance(eta))
+        first = np.clip(np.floor(mean - 8 * spread), np.maximum(lower, 0), upper)
+        last = np.minimum(np.maximum(mean, first) + 10 * spread + 15 * spread**2 / mean + 5, upper)
+        count = int(min(_COUNT_NODES, np.nanmax(last - first) + 2))
+        steps = np.arange(count).reshape(column)
+        # Whole numbers near the low end, where skewed counts pile up, then a widening stride.
+        stretch = np.maximum(last - first - count, 0) * (steps / max(count - 1, 1)) ** 3
+        values = first + steps + np.round(stretch)
+        stride = np.gradient(values, axis=0)
+        mass = np.where(values <= upper, np.exp(self.log_density(values, eta)) * stride, 0.0)
+        mass = np.nan_to_num(mass)
+        return values, mass / np.maximum(mass.sum(axis=0), TINY)
+
+    def divergence(self, truths: Array, fits: Array) -> Array:
+        """Kullback-Leibler divergence of each fit from each truth, summed over rows.
+
+        This default is the second-order expansion at the truth.
+        """
+        center = truths.mean(axis=0)
+        weight = np.stack([np.broadcast_to(self.weight(t), t.shape) for t in truths])
+        truths, fits = truths - center, fits - center
+        own = np.sum(weight * truths**2, axis=1, keepdims=True)
+        return np.asarray(0.5 * (own - 2 * (weight * truths) @ fits.T + weight @ fits.T**2))
+
+    def leave_out(self, y: Array, eta: Array, variance: Array) -> Array:
+        """One Newton step to the predictor that each row would get from the other rows."""
+        kept = np.maximum(1 - variance * self.weight(eta), 1e-10)
+        return np.asarray(eta - variance * self.score(y, eta) / kept)
+
+    def take(self, rows: Array) -> Self:
+        changes = {}
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if isinstance(value, Family):
+                changes[field.name] = value.take(rows)
+            elif np.ndim(value):
+                changes[field.name] = value[rows]
+        return replace(self, **changes)
+
+
+@dataclass(frozen=True)
+class ExponentialFamily(Family):
+    """A family whose log-density is linear in ``y``, so that divergences are exact products."""
+
+    @abstractmethod
+    def canonical(self, eta: Array) -> tuple[Array, Array]:
+        """The natural parameter and the log-partition function."""
+
+    def divergence(self, truths: Array, fits: Array) -> Array:
+        mean = self.mean(truths).reshape(len(truths), -1)
+        natural, partition = self.canonical(truths)
+        own = np.sum(mean * natural.reshape(mean.shape), axis=1) - partition.sum(axis=1)
+        natural, partition = self.canonical(fits)
+        cross = mean @ natural.reshape(len(fits), -1).T - partition.sum(axis=1)
+        return np.asarray(own[:, None] - cross)
+
+
+@dataclass(frozen=True)
+class LogDensity(Family):
+    """Rows known only by their log-density, which is then the predictor itself.
+
+    Their information comes from the predictor's Hessian, not from a weight.
+    """
+
+    has_chi2 = False
+    has_deviance = False
+
+    def log_density(self, y: Array, eta: Array) -> Array:
+        return eta
+
+    def score(self, y: Array, eta: Array) -> Array:
+        return np.ones_like(eta)
+
+    def weight(self, eta: Array) -> Array:
+        return np.zeros_like(eta)
+
+    def divergence(self, truths: Array, fits: Array) -> Array:
+        """Half the variance of the log-ratio over rows, which is the divergence to second order."""
+        center = truths.mean(axis=0)
+        return half_squared_distances(truths - center, fits - center)
+
+
+def half_squared_distances(first: Array, second: Array) -> Array:
+    own = np.sum(first**2, axis=1, keepdims=True)
+    return np.asarray(0.5 * (own - 2 * first @ second.T + np.sum(second**2, axis=1)))
+
+
+def expectation(values: Array, probabilities: Array) -> Array:
+    return np.asarray(np.sum(np.where(probabilities > 0, probabilities * values, 0.0), axis=0))
+
+
+def quantile_between(
+    law: Any, arguments: tuple[Any, ...], lower: Any, upper: Any, levels: Array
+) -> Array:
+    """Quantiles of ``law`` restricted to (lower, upper], computed in the more accurate tail."""
+    below, through = law.cdf(lower, *arguments), law.cdf(upper, *arguments)
+    values = law.ppf(below + levels * (through - below), *arguments)
+    if np.any(below > 0.5):
+        above, beyond = law.sf(lower, *arguments), law.sf(upper, *arguments)
+        values = np.where(
+            below > 0.5, law.isf(above - levels * (above - beyond), *arguments), values
+        )
+    return np.asarray(values)

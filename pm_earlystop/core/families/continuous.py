@@ -1,0 +1,208 @@
+"""Families of real-valued outcomes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special, stats
+
+from ..matrices import Array
+from .base import ExponentialFamily, Family
+
+HALF_LOG_2PI = 0.5 * np.log(2 * np.pi)
+
+
+@dataclass(frozen=True)
+class Normal(Family):
+    """The predictor is the mean."""
+
+    sigma: Any
+
+    quadratic = True
+
+    def log_density(self, y: Array, eta: Array) -> Array:
+        return np.asarray(self.saturated(y) - 0.5 * self.chi2(y, eta))
+
+    def score(self, y: Array, eta: Array) -> Array:
+        return np.asarray((y - eta) / self.sigma**2)
+
+    def weight(self, eta: Array) -> Array:
+        return np.broadcast_to(self.sigma**-2.0, eta.shape)
+
+    def mean(self, eta: Array) -> Array:
+        return eta
+
+    def variance(self, eta: Array) -> Array:
+        return np.broadcast_to(self.sigma**2, eta.shape)
+
+    def sample(self, eta: Array, rng: np.random.Generator) -> Array:
+        return np.asarray(eta + self.sigma * rng.standard_normal(eta.shape))
+
+    def distribution(self, eta: Array) -> tuple[Any, tuple[Any, ...]]:
+        return stats.norm, (eta, self.sigma)
+
+    def saturated(self, y: Array) -> Array:
+        return np.broadcast_to(-np.log(self.sigma) - HALF_LOG_2PI, y.shape)
+
+    def chi2(self, y: Array, eta: Array) -> Array:
+        return np.asarray(((y - eta) / self.sigma) ** 2)
+
+    def deviance(self, y: Array, eta: Array) -> Array:
+        return self.chi2(y, eta)
+
+    def expected_deviance(self, eta: Array) -> Array:
+        return np.ones(eta.shape)
+
+
+@dataclass(frozen=True)
+class LogNormal(Normal):
+    """The predictor is the mean of ``log y``, and chi-squared is taken on that scale."""
+
+    def score(self, y: Array, eta: Array) -> Array:
+        return super().score(np.log(y), eta)
+
+    def mean(self, eta: Array) -> Array:
+        return np.asarray(np.exp(eta + self.sigma**2 / 2))
+
+    def variance(self, eta: Array) -> Array:
+        return np.asarray(np.expm1(self.sigma**2) * self.mean(eta) ** 2)
+
+    def sample(self, eta: Array, rng: np.random.Generator) -> Array:
+        return np.exp(super().sample(eta, rng))
+
+    def distribution(self, eta: Array) -> tuple[Any, tuple[Any, ...]]:
+        return stats.lognorm, (self.sigma, 0.0, np.exp(eta))
+
+    def saturated(self, y: Array) -> Array:
+        return np.asarray(super().saturated(y) - np.log(y))
+
+    def chi2(self, y: Array, eta: Array) -> Array:
+        return super().chi2(np.log(y), eta)
+
+
+@dataclass(frozen=True)
+class StudentT(Family):
+    """The predictor is the location."""
+
+    nu: Any
+    sigma: Any
+
+    has_chi2 = False
+
+    def log_density(self, y: Array, eta: Array) -> Array:
+        squares = ((y - eta) / self.sigma) ** 2
+        return np.asarray(self.saturated(y) - (self.nu + 1) / 2 * np.log1p(squares / self.nu))
+
+    def score(self, y: Array, eta: Array) -> Array:
+        return np.asarray((self.nu + 1) * (y - eta) / (self.nu * self.sigma**2 + (y - eta) ** 2))
+
+    def weight(self, eta: Array) -> Array:
+        return np.broadcast_to((self.nu + 1) / (self.nu + 3) / self.sigma**2, eta.shape)
+
+    def mean(self, eta: Array) -> Array:
+        return eta
+
+    def sample(self, eta: Array, rng: np.random.Generator) -> Array:
+        return np.asarray(eta + self.sigma * rng.standard_t(self.nu, eta.shape))
+
+    def distribution(self, eta: Array) -> tuple[Any, tuple[Any, ...]]:
+        return stats.t, (self.nu, eta, self.sigma)
+
+    def saturated(self, y: Array) -> Array:
+        peak = -special.betaln(0.5, self.nu / 2) - np.log(np.sqrt(self.nu) * self.sigma)
+        return np.broadcast_to(peak, y.shape)
+
+    def expected_deviance(self, eta: Array) -> Array:
+        gap = special.digamma((self.nu + 1) / 2) - special.digamma(self.nu / 2)
+        return np.broadcast_to((self.nu + 1) * gap, eta.shape)
+
+
+@dataclass(frozen=True)
+class Gamma(ExponentialFamily):
+    """The predictor is the log of the mean. Shape 1 is the exponential distribution."""
+
+    alpha: Any
+
+    def log_density(self, y: Array, eta: Array) -> Array:
+        alpha = self.alpha
+        constant = alpha * np.log(alpha) - special.gammaln(alpha) + special.xlogy(alpha - 1, y)
+        return np.asarray(constant - alpha * (eta + y * np.exp(-eta)))
+
+    def score(self, y: Array, eta: Array) -> Array:
+        return np.asarray(self.alpha * (y * np.exp(-eta) - 1))
+
+    def weight(self, eta: Array) -> Array:
+        return np.broadcast_to(self.alpha, eta.shape)
+
+    def mean(self, eta: Array) -> Array:
+        return np.exp(eta)
+
+    def variance(self, eta: Array) -> Array:
+        return np.asarray(np.exp(2 * eta) / self.alpha)
+
+    def sample(self, eta: Array, rng: np.random.Generator) -> Array:
+        return np.maximum(rng.gamma(self.alpha, np.exp(eta) / self.alpha), 1e-300)
+
+    def distribution(self, eta: Array) -> tuple[Any, tuple[Any, ...]]:
+        return stats.gamma, (self.alpha, 0.0, np.exp(eta) / self.alpha)
+
+    def saturated(self, y: Array) -> Array:
+        return self.log_density(y, np.log(np.maximum(y, 1e-300)))
+
+    def expected_deviance(self, eta: Array) -> Array:
+        gap = np.log(self.alpha) - special.digamma(self.alpha)
+        return np.broadcast_to(2 * self.alpha * gap, eta.shape)
+
+    def canonical(self, eta: Array) -> tuple[Array, Array]:
+        return -self.alpha * np.exp(-eta), self.alpha * eta
+
+
+@dataclass(frozen=True)
+class Beta(Family):
+    """The predictor is the logit of the mean, and ``kappa`` is the sum of the two shapes."""
+
+    kappa: Any
+
+    def _shapes(self, eta: Array) -> tuple[Array, Array]:
+        return self.kappa * special.expit(eta), self.kappa * special.expit(-eta)
+
+    def log_density(self, y: Array, eta: Array) -> Array:
+        a, b = self._shapes(eta)
+        return np.asarray((a - 1) * np.log(y) + (b - 1) * np.log1p(-y) - special.betaln(a, b))
+
+    def score(self, y: Array, eta: Array) -> Array:
+        a, b = self._shapes(eta)
+        residual = special.logit(y) - special.digamma(a) + special.digamma(b)
+        return np.asarray(a * b / self.kappa * residual)
+
+    def weight(self, eta: Array) -> Array:
+        a, b = self._shapes(eta)
+        return np.asarray((a * b / self.kappa) ** 2 * (special.zeta(2, a) + special.zeta(2, b)))
+
+    def mean(self, eta: Array) -> Array:
+        return np.asarray(special.expit(eta))
+
+    def variance(self, eta: Array) -> Array:
+        return np.asarray(special.expit(eta) * special.expit(-eta) / (1 + self.kappa))
+
+    def sample(self, eta: Array, rng: np.random.Generator) -> Array:
+        return np.clip(rng.beta(*self._shapes(eta)), 1e-300, 1 - 1e-16)
+
+    def distribution(self, eta: Array) -> tuple[Any, tuple[Any, ...]]:
+        return stats.beta, self._shapes(eta)
+
+    def saturated(self, y: Array) -> Array:
+        """Taken where the score vanishes to first order, using digamma(a) ~ log(a - 1/2)."""
+        mean = (y * np.maximum(self.kappa - 1, 0) + 0.5) / np.maximum(self.kappa, 1)
+        return self.log_density(y, special.logit(mean))
+
+    def expected_deviance(self, eta: Array) -> Array:
+        values, probabilities = self.nodes(eta)
+        deviance = self.deviance(values.clip(1e-300, 1 - 1e-16), eta)
+        return np.asarray(np.sum(probabilities * deviance, axis=0))
+
+    def divergence(self, truths: Array, fits: Array) -> Array:
+        (a, b), (fit_a, fit_b) = self._shapes(truths), self._shapes(fits)
+        logit = special.digamma(a) - special.digamma(b)
+        own = np.sum(a * logit - special.betaln(a, b), axis=1, keepdims=True)
+        return np.asarray(own - logit @ fit_a.T + special.betaln(fit_a, fit_b).sum(axis=1))

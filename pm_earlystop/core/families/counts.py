@@ -1,0 +1,178 @@
+"""Families of counts."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from scipy import special, stats
+
+from ..matrices import Array
+from .base import ExponentialFamily, Family
+
+
+def softplus(x: Array) -> Array:
+    return np.asarray(np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))))
+
+
+@dataclass(frozen=True)
+class Binomial(ExponentialFamily):
+    """The predictor is the logit of the success probability. One trial is Bernoulli."""
+
+    trials: Any
+
+    discrete = True
+
+    @property
+    def single_trial(self) -> bool:
+        return bool(np.all(self.trials <= 1))
+
+    @property
+    def may_be_overdispersed(self) -> bool:
+        return not self.single_trial
+
+    def _log_choose(self, y: Array) -> Any:
+        if np.all(self.trials == 1):
+            return 0.0
+        return -np.log1p(self.trials) - special.betaln(y + 1, self.trials - y + 1)
+
+    def log_density(self, y: Array, eta: Array) -> Array:
+        tail = np.log1p(np.exp(-np.abs(eta)))
+        return np.asarray(
+            (y - self.trials * (eta > 0)) * eta - self.trials * tail + self._log_choose(y)
+        )
+
+    def score(self, y: Array, eta: Array) -> Array:
+        return y - self.mean(eta)
+
+    def weight(self, eta: Array) -> Array:
+        odds = np.exp(-np.abs(eta))
+        return np.asarray(self.trials * odds / (1 + odds) ** 2)
+
+    def mean(self, eta: Array) -> Array:
+        # In place and through NumPy's vectorised exp: several times faster than special.expit.
+        result = np.negative(eta)
+        np.exp(result, out=result)
+        result += 1
+        return np.divide(self.trials, result, out=result)
+
+    def variance(self, eta: Array) -> Array:
+        return self.weight(eta)
+
+    def sample(self, eta: Array, rng: np.random.Generator) -> Array:
+        return rng.binomial(np.asarray(self.trials, int), special.expit(eta)).astype(float)
+
+    def distribution(self, eta: Array) -> tuple[Any, tuple[Any, ...]]:
+        return stats.binom, (self.trials, special.expit(eta))
+
+    def saturated(self, y: Array) -> Array:
+        if self.single_trial:
+            return np.zeros(y.shape)
+        share = y / np.maximum(self.trials, 1)
+        entropy = special.xlogy(y, share) + special.xlog1py(self.trials - y, -share)
+        return np.asarray(entropy + self._log_choose(y))
+
+    def expected_deviance(self, eta: Array) -> Array:
+        if self.single_trial:
+            return np.asarray(2 * (self.trials * softplus(eta) - self.mean(eta) * eta))
+        # Counting the rarer result keeps the quadrature's fine end where the mass is.
+        return super().expected_deviance(-np.abs(eta))
+
+    def nodes(self, eta: Array, lower: Any = -np.inf, upper: Any = np.inf) -> tuple[Array, Array]:
+        return super().nodes(eta, lower, np.minimum(upper, self.trials))
+
+    def canonical(self, eta: Array) -> tuple[Array, Array]:
+        return eta, self.trials * softplus(eta)
+
+
+@dataclass(frozen=True)
+class Poisson(ExponentialFamily):
+    """The predictor is the log of the mean."""
+
+    discrete = True
+
+    @property
+    def may_be_overdispersed(self) -> bool:
+        return True
+
+    def log_density(self, y: Array, eta: Array) -> Array:
+        return np.asarray(y * eta - np.exp(eta) - special.gammaln(y + 1))
+
+    def score(self, y: Array, eta: Array) -> Array:
+        return y - np.exp(eta)
+
+    def weight(self, eta: Array) -> Array:
+        return np.exp(eta)
+
+    def mean(self, eta: Array) -> Array:
+        return np.exp(eta)
+
+    def variance(self, eta: Array) -> Array:
+        return np.exp(eta)
+
+    def sample(self, eta: Array, rng: np.random.Generator) -> Array:
+        return rng.poisson(np.exp(np.minimum(eta, 40))).astype(float)
+
+    def distribution(self, eta: Array) -> tuple[Any, tuple[Any, ...]]:
+        return stats.poisson, (np.exp(eta),)
+
+    def saturated(self, y: Array) -> Array:
+        return np.asarray(special.xlogy(y, y) - y - special.gammaln(y + 1))
+
+    def expected_deviance(self, eta: Array) -> Array:
+        grid, table = _poisson_deviance_table()
+        return np.where(
+            eta < grid[-1], np.interp(eta, grid, table, left=0.0), 1 + np.exp(-eta) / 6
+        )
+
+    def canonical(self, eta: Array) -> tuple[Array, Array]:
+        return eta, np.exp(eta)
+
+
+@cache
+def _poisson_deviance_table() -> tuple[Array, Array]:
+    """The expected deviance against the log mean, by direct summation over counts."""
+    grid = np.concatenate([np.arange(-30, -6, 0.1), np.arange(-6, 5.005, 0.005)])
+    counts, family = np.arange(260.0)[:, None], Poisson()
+    mass = np.exp(family.log_density(counts, grid))
+    return grid, np.sum(mass * Family.deviance(family, counts, grid), axis=0)
+
+
+@dataclass(frozen=True)
+class NegativeBinomial(ExponentialFamily):
+    """The predictor is the log of the mean; the variance is ``mean + mean**2 / alpha``."""
+
+    alpha: Any
+
+    discrete = True
+
+    def log_density(self, y: Array, eta: Array) -> Array:
+        odds = eta - np.log(self.alpha)
+        constant = -special.betaln(y + 1, self.alpha) - np.log(y + self.alpha)
+        return np.asarray(constant + y * odds - (y + self.alpha) * softplus(odds))
+
+    def score(self, y: Array, eta: Array) -> Array:
+        return np.asarray((y - np.exp(eta)) / (1 + np.exp(eta) / self.alpha))
+
+    def weight(self, eta: Array) -> Array:
+        return np.asarray(1 / (np.exp(-eta) + 1 / self.alpha))
+
+    def mean(self, eta: Array) -> Array:
+        return np.exp(eta)
+
+    def variance(self, eta: Array) -> Array:
+        return np.asarray(np.exp(eta) + np.exp(2 * eta) / self.alpha)
+
+    def sample(self, eta: Array, rng: np.random.Generator) -> Array:
+        rate = rng.gamma(self.alpha, np.exp(eta) / self.alpha)
+        return rng.poisson(np.minimum(rate, 1e17)).astype(float)
+
+    def distribution(self, eta: Array) -> tuple[Any, tuple[Any, ...]]:
+        return stats.nbinom, (self.alpha, 1 / (1 + np.exp(eta) / self.alpha))
+
+    def saturated(self, y: Array) -> Array:
+        return self.log_density(y, np.log(np.maximum(y, 1e-300)))
+
+    def canonical(self, eta: Array) -> tuple[Array, Array]:
+        odds = eta - np.log(self.alpha)
+        return -softplus(-odds), self.alpha * softplus(odds)

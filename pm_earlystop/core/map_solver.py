@@ -1,0 +1,124 @@
+"""The posterior mode under the centred prior, at one scale or many."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .anderson import solve_together
+from .curvature import Eigen
+from .matrices import Array
+from .precision import Precision, factorize
+from .problem import Problem
+from .state import State
+
+DEFAULT_SCALES = 40
+
+
+@dataclass(frozen=True)
+class MapPath:
+    """Posterior modes, one row a scale."""
+
+    scales: Array
+    fitted: Array
+    positions: Array
+    converged: Array
+
+
+def default_scales(problem: Problem, count: int = DEFAULT_SCALES) -> Array:
+    """From a prior that allows 1% of the best-known direction to one that allows 99% of all."""
+    values = problem.start.curvature.values
+    if values.size == 0:
+        return np.geomspace(0.1, 10, count)
+    return np.geomspace(0.1 / np.sqrt(values.max()), 10 / np.sqrt(values.min()), count)
+
+
+def log_posterior(state: State, variance: float) -> Any:
+    return state.loglik - np.vecdot(state.position, state.position) / (2 * variance)
+
+
+def newton(state: State, variance: float) -> tuple[State, Precision, bool]:
+    """Damped Fisher scoring from ``state``: the mode, the precision there, and convergence."""
+    problem = state.problem
+    precision, previous = factorize(state, variance), np.inf
+    for _ in range(300):
+        gradient = state.score - state.position / variance
+        step = precision.solve(gradient)
+        decrement = gradient @ step
+        if 1e-14 < decrement and not problem.quadratic and precision.state is not state:
+            if decrement > 1e-3 * previous:
+                precision = factorize(state, variance)
+                step = precision.solve(gradient)
+                decrement = gradient @ step
+        height = log_posterior(state, variance)
+        noise = 1e-11 * (1 + abs(height))
+        if not decrement > 1e-14 or previous <= decrement < noise:
+            break
+        for shrink in 0.5 ** np.arange(40):
+            moved = problem.state(state.position + shrink * step, state)
+            if log_posterior(moved, variance) >= height + 0.2 * shrink * decrement - noise:
+                break
+        else:
+            break
+        state, previous = moved, decrement
+    return state, precision, bool(decrement < max(1e-8, noise))
+
+
+def solve_scales(
+    problem: Problem, scales: Array, advance: Callable[[int], None] = lambda count: None
+) -> MapPath:
+    """The mode at each scale, from 0 (the start) to infinity (the maximum likelihood)."""
+    start, form = problem.start, problem.closed_form
+    if form is not None:
+        positions = form.curvature.expand(form.limit / (1 + 1 / (scales[:, None] ** 2 * form.values)))
+        fitted = start.fitted - positions @ form.curvature.information.coupling.T
+        advance(scales.size)
+        return MapPath(scales, fitted, positions, np.ones(scales.size, bool))
+    fitted = np.tile(start.fitted, (scales.size, 1))
+    positions, converged = np.zeros((scales.size, start.position.size)), scales == 0
+    inner = np.flatnonzero((scales > 0) & np.isfinite(scales))
+    if problem.affine and inner.size > 2 and isinstance(start.curvature, Eigen):
+        fitted[inner], positions[inner], converged[inner] = solve_together(problem, scales[inner])
+    advance(int(converged.sum()))
+    order = np.argsort(scales)
+    for rank, i in enumerate(order):
+        if converged[i]:
+            continue
+        if np.isinf(scales[i]):
+            state, converged[i] = problem.maximum, problem.maximum.ending == "converged"
+        else:
+            near = problem.state(positions[order[rank - 1]]) if rank else start
+            state, _, converged[i] = newton(near, scales[i] ** 2)
+        fitted[i], positions[i] = state.fitted, state.position
+        advance(1)
+    return MapPath(scales, fitted, positions, converged)
+
+
+def fitted_volume(fitted: Array) -> float:
+    """The log of what integrating the fitted coordinates under a flat prior contributes."""
+    # The ridge keeps the value finite where a subset of rows leaves a coordinate unidentified.
+    log_det = np.linalg.slogdet(fitted + np.diag(1e-14 * np.diag(fitted) + 1e-300))[1]
+    return float(0.5 * (len(fitted) * np.log(2 * np.pi) - log_det))
+
+
+def mode_state(problem: Problem, scale: float, fitted: Array, position: Array) -> State:
+    if problem.closed_form is not None:
+        return problem.closed_form.state(lambda v: 1 / (1 + scale**2 * v), 0, scale**2)
+    return State(problem, position, fitted, problem.predictor(fitted, position), 0, scale**2)
+
+
+def mode_stats(state: State) -> dict[str, float]:
+    """What needs the curvature at a mode, whose time is the prior's variance."""
+    variance, curvature = np.float64(state.time), state.curvature
+    evidence = state.loglik + fitted_volume(curvature.information.fitted)
+    if variance > 0:
+        evidence -= state.position @ state.position / (2 * variance)
+        evidence -= curvature.trace(lambda values: np.log1p(variance * values)) / 2
+    df = curvature.trace(lambda values: values / (values + 1 / variance))
+    enough = state.problem.likelihood.rows > 1
+    return {
+        "df": state.fitted.size + df,
+        "elpd_loo": state.leave_one_out(lambda v: 1 / (v + 1 / variance)) if enough else np.nan,
+        "log_evidence": evidence,
+    }

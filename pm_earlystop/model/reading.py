@@ -1,0 +1,168 @@
+"""Reading a user's model into a `Problem`, and the way back to its variables."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pymc.distributions.distribution import support_point
+
+from ..core.errors import ModelError
+from ..core.marginal import GaussianMarginal, Marginal, marginal, marginal_mode, rough_held
+from ..core.matrices import Array
+from ..core.problem import Problem
+from .bambi import bambi_graph, is_bambi
+from .coordinates import Coordinates
+from .frame import rows_of
+from .graph import ModelGraph
+from .priors import Values
+from .roles import assign_roles
+from .start_checks import check_data, check_not_stuck, check_start
+from .tape import Tape
+from .variables import Variables
+
+MOST_HELD = 300
+"""Most held numbers to estimate: each costs two fits at every step of the search."""
+
+
+def graph_of(model: Any) -> ModelGraph:
+    if is_bambi(model):
+        return bambi_graph(model)
+    if model is None:
+        model = pm.Model.get_context(error_if_none=False)
+        if model is None:
+            raise ModelError("No model was given. Pass one, or call this inside `with model:`.")
+    if not isinstance(model, pm.model.core.BaseModel):
+        raise ModelError(f"Expected a PyMC or Bambi model, not a {type(model).__name__}.")
+    return ModelGraph(model)
+
+
+def hold(coordinates: Coordinates, known: Values | None = None) -> tuple[Array, Problem]:
+    """The held values, as ``known`` or at the mode of their marginal posterior, and their problem."""
+    held, density, known = coordinates.initial, None, known or {}
+    if not known.keys() >= set(coordinates.roles.estimated):
+        names = ", ".join(f"`{name}`" for name in coordinates.roles.estimated)
+        remedy = "Fix them with held={...}, or give them more informative priors."
+        if held.size > MOST_HELD:
+            raise ModelError(
+                f"{names} hold {held.size:,} numbers to estimate, and the limit is {MOST_HELD}. "
+                "Fix the largest with held={...}, or name it in shrink=[...]."
+            )
+        held = rough_held(coordinates, held)
+        coordinates.set_flat_metric(held)
+        density = marginal(coordinates, held)
+        try:
+            held = density.split(marginal_mode(density)[0])[0]
+        except ModelError as error:
+            raise ModelError(f"Cannot estimate {names}: {error}. {remedy}") from error
+    if known:
+        held = coordinates.held_vector({**coordinates.held_values(held), **known})
+    has_flat = coordinates.set_flat_metric(held)
+    problem = coordinates.problem(held)
+    if isinstance(density, GaussianMarginal) and not has_flat:
+        problem = replace(problem, predictor=density.base.predictor, shared=density.base.start.curvature)
+    return held, problem
+
+
+class Reading:
+    """A model's roles, start, metric and held values, and the problem that they make."""
+
+    def __init__(
+        self,
+        model: Any,
+        *,
+        start: Mapping[str, Any] | None = None,
+        shrink: Sequence[str] | str | None = None,
+        held: Mapping[str, Any] | None = None,
+        potentials: str | Mapping[str, str] | None = None,
+        seed: int = 0,
+        estimated: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.graph = model if isinstance(model, ModelGraph) else graph_of(model)
+        self.variables = Variables(self.graph, start, held, potentials)
+        check_data(self.variables)
+        self.roles = assign_roles(self.variables, shrink)
+        self.coordinates = coordinates = Coordinates(self.variables, self.roles, seed)
+        known = self.variables.checked({} if estimated is None else estimated, "truth")
+        known = {name: known[name] for name in self.roles.estimated if name in known}
+        check_start(coordinates, coordinates.problem(coordinates.initial))
+        coordinates.identify_fitted(coordinates.initial)
+        if not self.roles.affine:
+            check_not_stuck(coordinates, coordinates.problem(coordinates.initial))
+        self.held, self.problem = hold(coordinates, known)
+        self.frame = coordinates.frame(self.held)
+
+    @cached_property
+    def marginal(self) -> Marginal:
+        """The marginal posterior of the held values and the common scale, fitted variables flat."""
+        density = marginal(self.coordinates, self.held)
+        density.base = self.problem
+        return density
+
+    @cached_property
+    def marginal_mode(self) -> Array:
+        """The held values, then the log of the common scale if there is one, at their best."""
+        return marginal_mode(self.marginal)[0] if self.marginal.has_scale else self.held
+
+    def values(self, fitted: Array, position: Array) -> dict[str, Array]:
+        """The free variables at a point of the problem."""
+        return self.frame.values(self.coordinates.whites(fitted, position))
+
+    @cached_property
+    def _deterministics(self) -> Tape:
+        return Tape(list(self.graph.deterministics.values()), self.graph.inputs)
+
+    @cached_property
+    def _unused(self) -> dict[str, Tape]:
+        free = self.graph.free
+        return {name: Tape([support_point(free[name].rv)], self.graph.inputs) for name in self.variables.unused}
+
+    def shown(self, values: Values) -> dict[str, Array]:
+        """What results show at ``values``: the free variables and the Deterministics."""
+        values = dict(values)
+        for name, tape in self._unused.items():
+            values[name] = tape(self.graph.by_input(values))[0]
+        computed = self._deterministics(self.graph.by_input(values))
+        visible = {name: values[name] for name in self.graph.free if name not in self.graph.hidden}
+        return visible | dict(zip(self.graph.deterministics, map(np.asarray, computed), strict=True))
+
+    def shown_many(self, values: Values, names: Collection[str] | None = None) -> dict[str, Array]:
+        """`shown` for values with a leading axis, optionally for some ``names`` alone."""
+        graph = self.graph
+        wanted = [n for n in (*graph.free, *graph.deterministics) if n not in graph.hidden]
+        wanted = [name for name in wanted if names is None or name in names]
+        derived = [name for name in wanted if name in graph.deterministics]
+        if self._unused and (derived or set(wanted) & self._unused.keys()):
+            rows = [self.shown(row) for row in rows_of(values)]
+            return {name: np.stack([row[name] for row in rows]) for name in wanted}
+        found = dict(values)
+        if derived:
+            tape = Tape([graph.deterministics[name] for name in derived], graph.inputs)
+            columns = zip(*(tape(graph.by_input(row)) for row in rows_of(values)), strict=True)
+            found.update(zip(derived, map(np.stack, columns), strict=True))
+        return {name: np.array(found[name]) for name in wanted}
+
+    def many(self, fitted: Array, positions: Array) -> dict[str, Array]:
+        """`values` for several points, in rows."""
+        return self.frame.many(self.coordinates.whites(fitted, positions), len(positions))
+
+    def role_table(self) -> dict[str, tuple[str, str, int]]:
+        """Each variable's role, a word on how it is treated, and its number of elements."""
+        roles, variables, table = self.roles, self.variables, {}
+        for name in self.graph.free:
+            if name in roles.shrunk:
+                role, how = "shrunk", variables.priors[name].description
+                how += ", scale set by held values" if name in roles.own_scale else ""
+            elif name in roles.fitted:
+                role, how = "fitted", "at its conditional maximum"
+            elif name in variables.unused:
+                role, how = "unused", "does not affect the likelihood"
+            elif name in variables.fixed:
+                role, how = "held", "given"
+            else:
+                role, how = "held", "prior median" if name in roles.at_median else "marginal posterior mode"
+            hidden = self.graph.hidden.get(name)
+            table[hidden.shown_as if hidden else name] = role, how, variables.point[name].size
+        return table

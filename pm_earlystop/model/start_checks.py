@@ -1,0 +1,112 @@
+"""Refusing starts from which no iteration can work, by the name of the cause."""
+
+from itertools import islice
+
+import numpy as np
+
+from ..core import matrices
+from ..core.errors import ModelError
+from ..core.matrices import Array
+from ..core.methods import GradientFlow
+from ..core.predictors import Jacobian
+from ..core.problem import Problem
+from .coordinates import Coordinates
+from .frame import stacked
+from .variables import Variables
+
+
+def check_data(variables: Variables) -> None:
+    """Refuse outcomes that cannot occur, and parameters that are not finite at the start."""
+    graph, point = variables.graph, variables.point
+    for outcome in variables.outcomes:
+        shapes = outcome.form.shapes if outcome.form else []
+        try:
+            values = [graph.evaluate(each, point) for each in (*shapes, *outcome.locations)]
+        except (ValueError, IndexError) as error:
+            raise ModelError(
+                f"The parameters of `{outcome.name}` cannot be computed: {error}. Check that all "
+                "its inputs have the same number of rows, and that every index is in range."
+            ) from error
+        for expression, value in zip((*shapes, *outcome.locations), values, strict=True):
+            # Bounds may be infinite, and a link may overflow where its argument does not.
+            suspect = np.isnan(value).any() or (np.isinf(value).any() and expression not in shapes)
+            if (suspect or not value.all()) and (culprit := graph.describe(expression)):
+                if suspect or expression not in shapes:
+                    raise ModelError(
+                        f"The predictors of `{outcome.name}` hold NaN or infinity: {culprit}. "
+                        "Drop those rows or fill them in."
+                    )
+
+
+def check_start(coordinates: Coordinates, problem: Problem) -> None:
+    """Refuse a start whose likelihood or gradient is not finite."""
+    variables, graph = coordinates.variables, coordinates.graph
+    for outcome, shapes in zip(variables.outcomes, coordinates.shapes, strict=True):
+        outcome.check(shapes(graph.by_input(variables.point)))
+    zeros = np.zeros(problem.predictor.n_fitted), np.zeros(problem.predictor.n_shrunk)
+    eta, jacobian = problem.predictor(*zeros), problem.predictor.jacobian(*zeros)
+    for outcome, (block, part) in zip(variables.outcomes, problem.likelihood.split(eta), strict=True):
+        if not np.isfinite(block.family.log_density(block.y, part)).all():
+            source = outcome.term if outcome.rv is None else outcome.locations[0]
+            if culprit := graph.describe(source):
+                raise ModelError(
+                    f"The predictors of `{outcome.name}` hold NaN or infinity: {culprit}. "
+                    "Drop those rows or fill them in."
+                )
+            raise ModelError(
+                f"The log-likelihood of `{outcome.name}` is not finite at the start. Check that "
+                "its scale is positive and its mean is in range there, or give another start "
+                f"for {_listed([*coordinates.roles.fitted, *coordinates.roles.shrunk])} with start={{...}}."
+            )
+    if matrices.is_finite(jacobian.shrunk) and np.isfinite(jacobian.fitted).all():
+        return
+    frame = coordinates.frame(coordinates.initial)
+    outputs = coordinates.predictors.linearize(graph.by_input(frame.duals(frame.zeros())))
+    names = [n for n, root in frame.roots.items() if not matrices.is_finite(stacked(outputs, n, root.shape[1]))]
+    raise ModelError(
+        f"The gradient of the log-likelihood in {_listed(names)} is not finite at the start. "
+        f"Give another start with start={{{names[0]!r}: ...}}."
+    )
+
+
+def check_not_stuck(coordinates: Coordinates, problem: Problem) -> None:
+    """Refuse a saddle or a symmetry that the iteration would never leave.
+
+    There, some parameters have no effect, or the same effect as others, and would differ
+    after the least nudge. A few steps are taken first, since some starts free themselves.
+    """
+    if problem.affine:
+        return
+    *_, state = islice(GradientFlow().iterate(problem), 4)
+    rng = np.random.default_rng(0)
+    reach = 1e-3 / np.sqrt(np.maximum(state.information.diagonal, 1.0))
+    nudged = problem.predictor.jacobian(
+        state.fitted + 1e-6 * rng.standard_normal(state.fitted.size),
+        state.position + reach * rng.standard_normal(reach.size),
+    )
+    stuck = _redundant(state.jacobian) & ~_redundant(nudged)
+    if stuck.any():
+        names = [name for name, part in coordinates.shrunk_slices.items() if stuck[part].any()]
+        raise ModelError(
+            f"The start is a saddle point for {_listed(names)}: the gradient is zero there, or the "
+            "same for parameters that should differ, so no iteration can leave it. Give a start "
+            f"that breaks the symmetry, as in start={{{names[0]!r}: ...}}."
+        )
+
+
+def _redundant(jacobian: Jacobian) -> Array:
+    """The shrunk coordinates whose column is zero or a multiple of another's."""
+    probes = np.random.default_rng(1).standard_normal((2, jacobian.shrunk.shape[0]))
+    first, second = matrices.times(jacobian.shrunk.T, probes)
+    if len(jacobian.fitted) == 1:
+        return np.asarray(first == 0)
+    angle = np.arctan(first / second)
+    order = np.argsort(angle)
+    tied = np.abs(np.diff(angle[order])) < 1e-12
+    twin = np.zeros(angle.size, bool)
+    twin[order[1:][tied]] = twin[order[:-1][tied]] = True
+    return np.asarray(twin | np.isnan(angle))
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)

@@ -1,0 +1,1 @@
+"""Labelled results: building them from arrays, storing them and summarising them."""

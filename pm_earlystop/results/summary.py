@@ -1,0 +1,148 @@
+"""A result as one table."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ..core.errors import ModelError
+from .tree import require
+
+_VERDICTS = {
+    "ok": "not shown to be wrong",
+    "early": "stops too early: going on would lower the error",
+    "late": "stops too late: it has begun to fit noise",
+    "unknown": "no verdict: the reference posterior cannot support one",
+}
+
+
+def summary(dt: xr.DataTree, *, kind: str | None = None) -> pd.DataFrame:
+    """Tabulate a result: one row a stopping rule, with a verdict in words.
+
+    Parameters
+    ----------
+    dt : DataTree
+        Any result of this package.
+    kind : str, optional
+        Which table: ``"stops"``, ``"calibration"``, ``"sensitivity"``, ``"learning_curve"``,
+        ``"map_stats"`` or ``"roles"``. By default the first of these that ``dt`` has.
+
+    Returns
+    -------
+    DataFrame
+        Its ``attrs`` hold the status and, after a check, the reference posterior's diagnostics.
+
+    Examples
+    --------
+    >>> import pm_earlystop as pes
+    >>> table = pes.summary(pes.fit(pes.datasets.diabetes_model()))
+    >>> bool(table.loc["chi2_adjusted", "reached"])
+    True
+    """
+    require(dt)
+    if kind is None:
+        kind = next((name for name in _TABLES if name in dt.children), "stops")
+    if kind not in _TABLES:
+        raise ModelError(f"kind must be one of {list(_TABLES)}, not {kind!r}.")
+    require(dt, kind)
+    frame = _TABLES[kind](dt)
+    frame.attrs = {"status": dt.attrs["status"]}
+    if kind == "stops" and "checks" in dt.children:
+        frame.attrs |= {key: _plain(value) for key, value in dt["checks"].attrs.items()}
+    return frame
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def reference_line(checks: xr.DataTree | xr.Dataset) -> str:
+    """Where the reference posterior came from, with the diagnostics that suit it."""
+    attrs = checks.attrs
+    routes = {"exact": "exact draws", "laplace": "weighted Laplace", "nuts": "NUTS", "user": "your posterior"}
+    formats = {"pareto_k": "k {:.2f}", "r_hat": "R-hat {:.2f}", "ess": "ESS {:.0f}", "divergences": "{:.0f} divergences"}
+    found = [form.format(attrs[key]) for key, form in formats.items() if key in attrs]
+    return f"{routes[attrs['reference']]} ({', '.join(found)})"
+
+
+def _stops(dt: xr.DataTree) -> pd.DataFrame:
+    frame = dt["stops"].to_dataset().to_dataframe()[["iteration", "reached", "prior_scale"]]
+    stats = dt["iteration_stats"].to_dataset().to_dataframe()
+    for name in ("df", "chi2", "margin_error", "design_effect"):
+        if name in stats and stats[name].notna().any():
+            frame[name] = stats[name].reindex(frame["iteration"]).to_numpy()
+    if "comparison" in dt.children:
+        frame["distance"] = dt["comparison"]["distance"].to_series().reindex(frame["iteration"]).to_numpy()
+    last = int(stats.index[-1])
+    ended = {
+        "converged": "never fires: the fit converges first",
+        "diverged": "never fires: the fit diverges first",
+    }.get(dt["stops"].attrs["ending"], f"has not fired by iteration {last}")
+    words = pd.Series("not checked against a posterior", frame.index)
+    if "checks" in dt.children:
+        shown = ["regret", "regret_mcse", "excess", "p_value", "p_value_mcse", "verdict"]
+        frame = frame.join(dt["checks"].to_dataset()[shown].to_dataframe())
+        words = frame["verdict"].map(_VERDICTS)
+    words = words.where(frame["iteration"] > 0, "stops at the start; " + words)
+    frame["diagnosis"] = words.where(frame["reached"], ended)
+    if "checks" in dt.children:
+        frame["reference"] = reference_line(dt["checks"])
+    return frame
+
+
+def _calibration(dt: xr.DataTree) -> pd.DataFrame:
+    data = dt["calibration"].to_dataset()
+    long = data[["reached", "iteration", "prior_scale", "regret", "excess"]].to_dataframe()
+    long = long[long["regret"].notna()].groupby("rule", sort=False)
+    frame = pd.DataFrame({
+        "reached": long["reached"].mean(),
+        "iteration": long["iteration"].median(),
+        "regret": long["regret"].median(),
+        "regret_90%": long["regret"].quantile(0.9),
+        "excess": long["excess"].mean(),
+        "excess_mcse": long["excess"].sem(),
+        "prior_scale": long["prior_scale"].median(),
+        "prior_scale_5.5%": long["prior_scale"].quantile(0.055),
+        "prior_scale_94.5%": long["prior_scale"].quantile(0.945),
+    })  # fmt: skip
+    frame["diagnosis"] = [_variation(row) for _, row in frame.iterrows()]
+    return frame
+
+
+def _variation(row: pd.Series) -> str:
+    low, high = row["prior_scale_5.5%"], row["prior_scale_94.5%"]
+    if np.isclose(low, high, rtol=1e-9, atol=0):
+        return "always stops at the start" if high == 0 else "the same prior on every data set"
+    if row["reached"] < 0.945:
+        return f"not a fixed prior: it never fires on {1 - row['reached']:.0%} of data sets"
+    if low == 0:
+        return f"not a fixed prior: its scale runs from 0 to {high:.3g} over data sets"
+    return f"not a fixed prior: its scale varies {high / low:.3g}-fold over data sets"
+
+
+def _sensitivity(dt: xr.DataTree) -> pd.DataFrame:
+    data = dt["sensitivity"].to_dataset()
+    at_own = data[["mean", "lower", "upper"]].sel(prior_scale=1.0, drop=True)
+    by_quantity = data[[name for name, each in data.data_vars.items() if each.dims == ("quantity",)]]
+    return at_own.to_dataframe().join(by_quantity.to_dataframe())
+
+
+def _learning_curve(dt: xr.DataTree) -> pd.DataFrame:
+    losses = dt["learning_curve"].to_dataset()[["train_loss", "test_loss"]].to_dataframe()
+    grouped = losses.groupby(["estimator", "size"], sort=False)
+    return grouped.mean().assign(test_loss_mcse=grouped["test_loss"].sem())
+
+
+def _whole(group: str) -> Any:
+    return lambda dt: dt[group].to_dataset().to_dataframe()
+
+
+_TABLES = {
+    "stops": _stops,
+    "calibration": _calibration,
+    "sensitivity": _sensitivity,
+    "learning_curve": _learning_curve,
+    "map_stats": _whole("map_stats"),
+    "roles": _whole("roles"),
+}

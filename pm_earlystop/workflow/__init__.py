@@ -1,0 +1,1 @@
+"""The public verbs: read the model, call the core, label the result."""

@@ -1,0 +1,147 @@
+"""The truncated fit."""
+
+from typing import Any, Unpack
+
+import numpy as np
+import xarray as xr
+
+from ..core.driver import KEPT_ENTRIES, Path
+from ..core.matching import matched_scale
+from ..core.watch import Stop
+from ..results.labels import table, text
+from .job import Job, Options
+from .runtime import public, warn
+
+
+@public
+def fit(
+    model: Any = None,
+    *,
+    method: Any = "flow",
+    stop: Any = "chi2_adjusted",
+    max_iter: int | None = None,
+    **options: Unpack[Options],
+) -> xr.DataTree:
+    r"""Iterate from the start towards the maximum-likelihood estimate, and stop early.
+
+    Gradient ascent is :math:`\theta \leftarrow \theta + \epsilon M g`, where :math:`g` is the
+    score and :math:`M` the prior covariance. Stopping when the steps sum to :math:`t` is, to
+    first order, the posterior mode under :math:`N(\text{start}, t M)`.
+
+    Parameters
+    ----------
+    model : pymc.Model or bambi.Model, optional
+        By default the model of the enclosing ``with`` block. It is never changed.
+    method : str or Method
+        ``"flow"``, ``"gd"``, ``"cg"``, ``"lbfgs"``, or an object.
+    stop : str, int, None, Rule or list of these
+        ``"chi2_adjusted"``, ``"chi2"``, ``"chi2_df"``, ``"deviance"``, ``"loo"``, ``"holdout"``,
+        an iteration, None for convergence, or an object. Of several, the first decides the
+        estimate and the others are reported.
+    max_iter : int, optional
+        The last iteration allowed. The default suits the method.
+    **options
+        ``start``, ``shrink``, ``held``, ``potentials``, ``random_seed`` and ``progressbar``.
+        See `Options`.
+
+    Returns
+    -------
+    DataTree
+        With the groups ``estimate``, ``iterates``, ``iteration_stats`` and ``stops``.
+        ``attrs["status"]`` says how the fit ended.
+
+    Warns
+    -----
+    StoppingWarning
+        If the rule did not fire.
+
+    Examples
+    --------
+    >>> import pm_earlystop as pes
+    >>> dt = pes.fit(pes.datasets.diabetes_model())
+    >>> dt.attrs["status"], dt["estimate"]["beta"].shape
+    ('stopped', (64,))
+    """
+    job = Job.create(model, options, method, stop, max_iter)
+    path = job.run(everything=False)
+    return fit_result(job, path, everything=False)
+
+
+def kept_iterates(path: Path, most: int) -> list[Stop]:
+    """At most about ``most`` iterates, log-spaced, with the first, the last and every stop."""
+    numbers = np.array([each.iteration for each in path.iterates])
+    if numbers.size <= most:
+        return path.iterates
+    spaced = np.searchsorted(numbers, np.geomspace(1, numbers[-1], most)).clip(0, numbers.size - 1)
+    wanted = {0, numbers[-1], *numbers[spaced], *(int(s.iteration) for s in path.stops.values())}
+    return [each for each in path.iterates if each.iteration in wanted]
+
+
+def stacked(iterates: list[Stop]) -> tuple[Any, Any]:
+    return np.stack([each.fitted for each in iterates]), np.stack([each.position for each in iterates])
+
+
+def room_for(example: xr.Dataset) -> int:
+    """How many points like ``example`` a group may hold."""
+    return max(KEPT_ENTRIES // sum(each.size for each in example.data_vars.values()), 4)
+
+
+def fit_result(job: Job, path: Path, everything: bool, quiet: bool = False) -> xr.DataTree:
+    rule = next(iter(path.stops))
+    chosen, status = path.stops[rule], path.status(rule)
+    estimate = job.point(chosen.fitted, chosen.position)
+    iterates = kept_iterates(path, room_for(estimate))
+    stats = dict(path.stats)
+    stops = list(path.stops.values())
+    scales = {int(stop.iteration): stop for stop in stops}
+    scales = {number: matched_scale(job.state(stop)) for number, stop in scales.items()}
+    groups = {
+        "estimate": estimate,
+        "iterates": job.points(*stacked(iterates), iteration=[int(i.iteration) for i in iterates]),
+        "iteration_stats": table(stats, iteration=stats.pop("iteration")),
+        "stops": table(
+            {
+                "iteration": [int(stop.iteration) for stop in stops],
+                "reached": [bool(each) for each in path.reached.values()],
+                "time": [float(stop.time) for stop in stops],
+                "prior_scale": [float(scales[int(stop.iteration)]) for stop in stops],
+            },
+            rule=text(list(path.stops)),
+        ).assign_attrs(ending=path.ending),
+    }
+    attrs = {"status": status, "iteration": int(chosen.iteration), "rule": rule}
+    if "chi2_adjusted" in path.stops:
+        attrs["dispersion"] = job.reading.problem.dispersion
+    if message := _trouble(path, rule, status):
+        attrs["message"] = message
+        if not quiet:
+            warn(message)
+    return job.result(groups, {"past_every_stop": everything}, **attrs)
+
+
+def _trouble(path: Path, rule: str, status: str) -> str | None:
+    last = path.iterates[-1].iteration
+    goal = "it converged" if rule == "convergence" else f"the rule {rule!r} fired"
+    if status == "not_reached":
+        advice = (
+            "Use stop=None if that is what you want."
+            if rule == "iteration"
+            else "The data vary more than the model allows: use the default rule, or a wider noise model."
+        )
+        return f"The fit converged at iteration {last} before {goal}, so the estimate is the maximum-likelihood one. {advice}"
+    if status == "diverged":
+        return (
+            "The likelihood has no finite maximum along this path, as with separated classes or a "
+            f"parameter running to its bound, and the fit diverged before {goal}. The estimate is "
+            "arbitrary: use the default rule, or give another start."
+        )
+    if status == "interrupted":
+        return f"Interrupted at iteration {last}, before {goal}. The result holds the path so far."
+    if status == "max_iter" and path.ending == "stalled":
+        return (
+            f"No step raised the likelihood after iteration {last}, before {goal}. The likelihood "
+            "may have a kink or a boundary there: give another start, or stop earlier."
+        )
+    if status == "max_iter":
+        return f'The fit reached max_iter={last} before {goal}. Raise max_iter, or use method="flow".'
+    return None

@@ -1,0 +1,201 @@
+"""The centred prior: its model, its modes, and the prior that a stop implies."""
+
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any, Unpack
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from ..core.closed_form import FilteredState
+from ..core.driver import KEPT_ENTRIES
+from ..core.errors import ModelError
+from ..core.map_solver import MapPath, default_scales, mode_state, mode_stats, solve_scales
+from ..core.matrices import Array
+from ..core.methods import GradientAscent, GradientFlow
+from ..model import surgery
+from ..results.labels import table
+from ..results.tree import settings_of
+from .job import Job, Options
+from .runtime import progress, public, warn
+
+MOST_SCALES = 10_000
+
+
+def as_scales(scales: Any) -> Array:
+    try:
+        found = np.atleast_1d(np.asarray(scales, float))
+    except (TypeError, ValueError):
+        found = np.array([np.nan])
+    if found.ndim != 1 or not 0 < found.size <= MOST_SCALES or not np.all(found >= 0):
+        raise ModelError(f"scales must be 1 to {MOST_SCALES:,} numbers, none negative; got {scales!r}.")
+    return found[np.sort(np.unique(found, return_index=True)[1])]
+
+
+def _check_prior(prior: str) -> None:
+    if prior != "normal":
+        raise ModelError(f'prior must be "normal", not {prior!r}.')
+
+
+@public
+def centered_model(
+    model: Any = None, scale: float = 1.0, *, prior: str = "normal", **options: Unpack[Options]
+) -> pm.Model:
+    r"""Build the model whose shrunk variables have the prior :math:`N(\text{start}, s^2 M)`.
+
+    Held variables become Deterministics at their values, and fitted ones get flat priors. A
+    constrained or correlated variable becomes a Deterministic of a free normal variable, so
+    that the prior's mode is the start. Names, dims, coords, Data and Deterministics are kept.
+
+    Parameters
+    ----------
+    model : pymc.Model or bambi.Model, optional
+    scale : float
+        :math:`s`. With the default start, 1 is your own normal prior.
+    prior : {"normal"}
+    **options
+        See `Options`.
+
+    Returns
+    -------
+    pymc.Model
+
+    Examples
+    --------
+    >>> import pm_earlystop as pes
+    >>> centered = pes.centered_model(pes.datasets.diabetes_model(), scale=0.1)
+    >>> [variable.name for variable in centered.free_RVs]
+    ['intercept', 'beta']
+    """
+    _check_prior(prior)
+    if isinstance(scale, xr.DataArray | np.ndarray) and scale.size == 1:
+        scale = scale.item()
+    if not isinstance(scale, Real) or not scale >= 0:
+        raise ModelError(f"scale must be one number that is not negative; got {scale!r}.")
+    return surgery.centered(Job.create(model, options).reading, float(scale))
+
+
+@public
+def implied_model(dt: xr.DataTree, model: Any = None) -> pm.Model:
+    r"""Build the model whose posterior mode is the stopped fit in ``dt``.
+
+    For ``flow`` and ``gd`` on a Gaussian linear model this is exact: a direction with
+    information :math:`\lambda` gets the prior precision :math:`\lambda / (e^{t\lambda} - 1)`,
+    or :math:`\lambda / ((1 - \epsilon\lambda)^{-k} - 1)` (Santos 1996; Ali, Kolter and
+    Tibshirani 2019). Otherwise it is `centered_model` at the best-matching scale.
+
+    Parameters
+    ----------
+    dt : DataTree
+        From `fit` or `study`.
+    model : pymc.Model or bambi.Model, optional
+        The model that made it.
+
+    Returns
+    -------
+    pymc.Model
+
+    Examples
+    --------
+    >>> import pm_earlystop as pes
+    >>> model = pes.datasets.diabetes_model()
+    >>> "beta" in pes.implied_model(pes.fit(model), model).named_vars
+    True
+    """
+    job = Job.resume(dt, model, progressbar=False)
+    path, problem = job.rerun(dt, settings_of(dt)["past_every_stop"]), job.reading.problem
+    stop, form, state = path.stops[dt.attrs["rule"]], problem.closed_form, None
+    if form is not None and stop.iteration and type(job.method) is GradientFlow:
+        state = form.state(lambda values: np.exp(-stop.time * values), stop.iteration, stop.time)
+    if form is not None and stop.iteration and type(job.method) is GradientAscent:
+        state = job.method.at(problem, int(stop.iteration))  # type: ignore[assignment]
+    if isinstance(state, FilteredState):
+        remaining = state.remaining(state.form.values)
+        # A step that overshoots a direction has no prior that would give it.
+        if remaining.min(initial=0.0) > -1e-12:
+            return surgery.spectral(job.reading, remaining, stop.time)
+    return surgery.centered(job.reading, float(dt["stops"]["prior_scale"].sel(rule=dt.attrs["rule"])))
+
+
+@public
+def map_path(
+    model: Any = None,
+    *,
+    scales: Sequence[float] | Array | float | None = None,
+    prior: str = "normal",
+    solver: Any = None,
+    stats: bool = True,
+    **options: Unpack[Options],
+) -> xr.DataTree:
+    """Find the posterior mode of `centered_model` at many scales, without building any.
+
+    Parameters
+    ----------
+    model : pymc.Model or bambi.Model, optional
+    scales : sequence of float, optional
+        0 gives the start and infinity the maximum likelihood. By default, 40 that run from
+        nearly the one to nearly the other.
+    prior : {"normal"}
+    solver : None
+        The exact solver.
+    stats : bool
+        False leaves out ``df``, ``elpd_loo`` and ``log_evidence``, which need the Hessian at
+        each scale.
+    **options
+        See `Options`.
+
+    Returns
+    -------
+    DataTree
+        With the groups ``map_estimates`` and ``map_stats``.
+
+    Examples
+    --------
+    >>> import pm_earlystop as pes
+    >>> dt = pes.map_path(pes.datasets.diabetes_model(), scales=[0.01, 0.1, 1])
+    >>> float(dt["map_stats"]["elpd_loo"].idxmax())
+    0.1
+    """
+    _check_prior(prior)
+    if solver is not None:
+        raise ModelError(f"solver must be None, not {solver!r}.")
+    grid = None if scales is None else as_scales(scales)
+    job = Job.create(model, options)
+    grid = default_scales(job.reading.problem) if grid is None else grid
+    found, groups = map_groups(job, grid, stats)
+    if failed := found.scales[~found.converged].tolist():
+        shown = ", ".join(f"{scale:.3g}" for scale in failed[:5])
+        warn(
+            f"The mode was not found at {len(failed)} scale(s), such as {shown}; see "
+            "map_stats['converged']. Use smaller scales, or give another start."
+        )
+    return job.result(groups, {"prior": prior}, status="max_iter" if failed else "converged")
+
+
+def map_groups(job: Job, scales: Array, stats: bool) -> tuple[MapPath, dict[str, xr.Dataset]]:
+    problem, reading = job.reading.problem, job.reading
+    with progress("Finding modes", scales.size * (1 + stats), job.progressbar) as advance:
+        found = solve_scales(problem, scales, advance)
+        columns = _fit_stats(job, found)
+        rows = []
+        for each in zip(scales, found.fitted, found.positions, strict=True) if stats else ():
+            rows.append(mode_stats(mode_state(problem, *each)))
+            advance(1)
+    columns |= {name: [row[name] for row in rows] for name in (rows[0] if rows else ())}
+    sizes = {name: value.size for name, value in reading.shown(reading.variables.point).items()}
+    names = [n for n, size in sizes.items() if n in reading.graph.free or size * scales.size <= KEPT_ENTRIES]
+    return found, {
+        "map_estimates": job.points(found.fitted, found.positions, names, prior_scale=scales),
+        "map_stats": table(columns | {"converged": found.converged}, prior_scale=scales),
+    }
+
+
+def _fit_stats(job: Job, found: MapPath) -> dict[str, Any]:
+    problem = job.reading.problem
+    stride, loglik, chi2 = max(1_000_000 // problem.likelihood.size, 1), [], []
+    for first in range(0, found.scales.size, stride):
+        eta = problem.predictor(found.fitted[first : first + stride], found.positions[first : first + stride])
+        loglik.append(problem.likelihood.loglik(eta))
+        chi2.append(np.broadcast_to(problem.likelihood.chi2(eta), len(eta)))
+    return {"loglik": np.concatenate(loglik), "chi2": np.concatenate(chi2)}

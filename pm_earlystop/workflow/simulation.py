@@ -1,0 +1,109 @@
+"""Setting up and running replicated data sets for a job."""
+
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..core.driver import Path
+from ..core.errors import ModelError
+from ..core.marginal import GaussianMarginal
+from ..core.matrices import Array
+from ..core.parallel import gather
+from ..core.replicates import Experiment, NoiseEstimator, Outcome, reestimable
+from ..model.frame import rows_of
+from ..model.priors import Values
+from .job import Job
+from .runtime import progress, stream
+
+MOST_REPLICATES = 100_000
+
+
+def experiment(job: Job, fixed_scale: float | None = None) -> Experiment:
+    """Every rule, with the noise of a linear model estimated afresh as it was for the real data."""
+    reading, noise = job.reading, None
+    density = reading.marginal
+    if reading.held.size and isinstance(density, GaussianMarginal) and reestimable(reading.problem):
+        noise = NoiseEstimator.around(density)
+    return Experiment(reading.problem, job.method, job.rules(True), job.max_iter, noise, fixed_scale)
+
+
+def default_replicates(plan: Experiment, path: Path) -> int:
+    """As many as a fixed amount of arithmetic allows, judged by the real data's path."""
+    problem, steps = plan.problem, len(path.stats["iteration"])
+    rows, size = problem.likelihood.size, problem.predictor.n_shrunk
+    if plan.batches:
+        return int(np.clip(2e11 // (steps * rows * min(rows, size)), 40, 200))
+    work = steps * (4e6 * (1 if problem.affine else 4) + rows * (2000 + 3 * min(size, 2500) * min(rows, size, 500)))
+    return 0 if work > 3e11 else int(np.clip(1.2e10 // work, 20, 200))
+
+
+def true_values(job: Job, truth: Any) -> dict[str, Array]:
+    """Every free variable at the truth. Held ones that it leaves out keep their held values."""
+    reading = job.reading
+    given = reading.variables.checked(truth, "truth")
+    if missing := [n for n in (*reading.roles.fitted, *reading.roles.shrunk) if n not in given]:
+        raise ModelError(f"truth has no value for `{missing[0]}`. Give one for every fitted and shrunk variable.")
+    return {**reading.frame.known, **given}
+
+
+def true_predictor(job: Job, values: Values) -> Array:
+    """The predictor at ``values``, under the held noise: fits are judged on their location alone."""
+    reading = job.reading
+    noise = {name: reading.frame.known[name] for name in reading.roles.noise}
+    return reading.coordinates.eta({**values, **noise})
+
+
+@dataclass
+class Replicates:
+    """``outcome`` has one entry a replicate, NaN where that failed or was never run."""
+
+    outcome: Outcome
+    curves: list[dict[str, Array]]
+    errors: list[str]
+    finished: Array
+    interrupted: bool
+
+
+def run_replicates(
+    job: Job, plan: Experiment, truths: Mapping[str, Array], seed: int, executor: Executor | None
+) -> Replicates:
+    """One simulated data set for each row of ``truths``."""
+    reading, rows = job.reading, list(rows_of(truths))
+    noises = np.ones(len(rows))
+    if plan.noise is not None:
+        noises = np.array([plan.noise.density.ratio(reading.coordinates.held_vector(row)) for row in rows])
+    pieces = plan.pieces(len(rows))
+    seeds = stream(seed, "replicates").spawn(len(rows))
+    tasks = [(rows[piece], noises[piece], seeds[piece]) for piece in pieces]
+    predictor, noise = reading.coordinates.eta, {n: reading.frame.known[n] for n in reading.roles.noise}
+
+    def simulate(task: tuple[list[Any], Array, list[Any]]) -> Outcome:
+        return plan(np.stack([predictor({**row, **noise}) for row in task[0]]), *task[1:])
+
+    with progress("Rerunning the rules", len(tasks), job.progressbar) as advance:
+        harvest = gather(simulate, tasks, executor, advance)
+    found = Replicates({}, [], [""] * len(rows), np.zeros(len(rows), bool), harvest.interrupted)
+    for index, piece in enumerate(pieces):
+        if index in harvest.failures:
+            found.errors[piece] = [harvest.failures[index]] * len(rows[piece])
+        for name, quantities in harvest.results.get(index, {}).items():
+            found.finished[piece] = True
+            if name == "curve":
+                found.curves += [{**quantities, "loss": loss} for loss in quantities["loss"]]
+                continue
+            for key, value in quantities.items():
+                found.outcome.setdefault(name, {}).setdefault(key, np.full(len(rows), np.nan))[piece] = value
+    return found
+
+
+def trouble(found: Replicates) -> str | None:
+    failed = [error for error in found.errors if error]
+    parts = []
+    if found.interrupted:
+        parts.append(f"Interrupted with {found.finished.sum()} of {found.finished.size} replicates finished.")
+    if failed:
+        parts.append(f"{len(failed)} of {found.finished.size} replicates failed, the first with {failed[0]}")
+    return " ".join(parts) or None
