@@ -320,7 +320,7 @@ def random_walk(d):
     d.normal(walk[np.arange(N) // 4], d.wavy)
 
 
-@entry(fitted="", held="sigma tau")
+@entry(fitted="first", held="sigma tau")
 def cumulative_sum(d):
     steps = pm.HalfNormal("tau") * pm.Normal("z", shape=29)
     walk = pm.Deterministic("f", pt.concatenate([pm.Normal("first", 0, 3, shape=1), steps]).cumsum())

@@ -1,5 +1,6 @@
 """The posterior mode under the centred prior, at one scale or many."""
 
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ from .curvature import Eigen
 from .matrices import Array
 from .precision import Precision, factorize
 from .problem import Problem
+from .secant import corrected
 from .state import State
 
 DEFAULT_SCALES = 40
@@ -39,28 +41,37 @@ def log_posterior(state: State, variance: float) -> Any:
 
 
 def newton(state: State, variance: float) -> tuple[State, Precision, bool]:
-    """Damped Fisher scoring from ``state``: the mode, the precision there, and convergence."""
+    """Damped Fisher scoring from ``state``: the mode, a precision near it, and convergence.
+
+    Close to the mode the factorisation is kept, and secant corrections make up for what it
+    lacks: its age, and the second derivatives of a non-linear predictor.
+    """
     problem = state.problem
     precision, previous = factorize(state, variance), np.inf
-    for _ in range(300):
-        gradient = state.score - state.position / variance
-        step = precision.solve(gradient)
-        decrement = gradient @ step
-        if 1e-14 < decrement and not problem.quadratic and precision.state is not state:
-            if decrement > 1e-3 * previous:
-                precision = factorize(state, variance)
-                step = precision.solve(gradient)
-                decrement = gradient @ step
-        height = log_posterior(state, variance)
+    history: deque[tuple[Array, Array]] = deque(maxlen=12)
+    gradient = state.score - state.position / variance
+    for turn in range(500):
+        if not problem.quadratic and turn and (previous > 0.05 or turn % 10 == 0):
+            precision = factorize(state, variance)
+        step = corrected(gradient, history, precision.solve)
+        decrement, height = gradient @ step, log_posterior(state, variance)
         noise = 1e-11 * (1 + abs(height))
         if not decrement > 1e-14 or previous <= decrement < noise:
             break
         for shrink in 0.5 ** np.arange(40):
             moved = problem.state(state.position + shrink * step, state)
-            if log_posterior(moved, variance) >= height + 0.2 * shrink * decrement - noise:
+            if log_posterior(moved, variance) >= height + 0.1 * shrink * decrement - noise:
                 break
         else:
-            break
+            if not history:
+                break
+            history.clear()
+            continue
+        change = gradient - (gradient := moved.score - moved.position / variance)
+        if decrement > 1:
+            history.clear()
+        elif not problem.quadratic and step @ change > 0:
+            history.append((shrink * step, change))
         state, previous = moved, decrement
     return state, precision, bool(decrement < max(1e-8, noise))
 

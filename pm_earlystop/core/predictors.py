@@ -47,6 +47,10 @@ class Predictor(ABC):
     @abstractmethod
     def jacobian(self, fitted: Array, position: Array) -> Jacobian: ...
 
+    def fitted_jacobian(self, fitted: Array, position: Array) -> Jacobian:
+        """`jacobian`, of which only the fitted part need be right."""
+        return self.jacobian(fitted, position)
+
     def take(self, places: Array) -> "Predictor":
         """Some entries of the predictor."""
         return _Derived(self, places=places)
@@ -97,4 +101,8 @@ class _Derived(Predictor):
 
     def jacobian(self, fitted: Array, position: Array) -> Jacobian:
         jacobian = self.base.jacobian(fitted, position * self.factors).rescaled(self.factors)
+        return jacobian if self.places is None else jacobian.take(self.places)
+
+    def fitted_jacobian(self, fitted: Array, position: Array) -> Jacobian:
+        jacobian = self.base.fitted_jacobian(fitted, position * self.factors)
         return jacobian if self.places is None else jacobian.take(self.places)

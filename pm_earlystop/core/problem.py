@@ -93,7 +93,7 @@ class Problem:
         """Fisher scoring on the fitted coordinates alone."""
         likelihood, eta = self.likelihood, self.predictor(fitted, position)
         for _ in range(200 if fitted.size else 0):
-            jacobian = self.predictor.jacobian(fitted, position)
+            jacobian = self.predictor.fitted_jacobian(fitted, position)
             root = self.constant_root if self.quadratic else likelihood.root(eta)
             inverse = inverse_root(fitted_information(jacobian, root))
             whitened = likelihood.score(eta) @ jacobian.fitted @ inverse

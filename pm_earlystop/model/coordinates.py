@@ -209,29 +209,34 @@ class GraphPredictor(Predictor):
     def jacobian(self, fitted: Array, position: Array) -> Jacobian:
         return self.expand(fitted, position)[1]
 
-    def expand(self, fitted: Array, position: Array) -> tuple[Array, Jacobian]:
-        """The predictor and its Jacobian."""
+    def fitted_jacobian(self, fitted: Array, position: Array) -> Jacobian:
+        return self.expand(fitted, position, shrunk=False)[1]
+
+    def expand(self, fitted: Array, position: Array, shrunk: bool = True) -> tuple[Array, Jacobian]:
+        """The predictor and its Jacobian, with or without the ``shrunk`` columns."""
         coordinates = self.coordinates
-        duals = self.frame.duals(coordinates.whites(fitted, position))
+        duals = self.frame.duals(coordinates.whites(fitted, position), None if shrunk else coordinates.fitted_slices)
         inputs = coordinates.graph.by_input(duals)
         outputs = coordinates.predictors.linearize(inputs)
         eta = np.concatenate([np.ravel(each.value) for each in outputs], dtype=float)
-        jacobian = self._arranged(outputs)
+        jacobian = self._arranged(outputs, shrunk)
         if coordinates.gradients is None:
             return eta, jacobian
         roles = coordinates.roles
         moving = [duals[name] for name in (*roles.fitted, *roles.shrunk)]
-        hessian = self._whole(moving).T @ self._whole(coordinates.gradients.linearize(inputs))
+        hessian = self._whole(moving, shrunk).T @ self._whole(coordinates.gradients.linearize(inputs), shrunk)
         pairs = zip(coordinates.variables.outcomes, outputs, strict=True)
-        scores = self._whole([output for outcome, output in pairs if outcome.form is None])
+        scores = self._whole([output for outcome, output in pairs if outcome.form is None], shrunk)
         return eta, replace(jacobian, information=_positive_information(hessian, scores))
 
-    def _arranged(self, outputs: list[Dual]) -> Jacobian:
+    def _arranged(self, outputs: list[Dual], with_shrunk: bool) -> Jacobian:
         coordinates, roots = self.coordinates, self.frame.roots
-        blocks = {name: stacked(outputs, name, root.shape[1]) for name, root in roots.items()}
+        names = roots if with_shrunk else coordinates.fitted_slices
+        blocks = {name: stacked(outputs, name, roots[name].shape[1]) for name in names}
         shrunk = [
             blocks[name][:, : part.stop - part.start] if name in coordinates.null else blocks[name]
             for name, part in coordinates.shrunk_slices.items()
+            if with_shrunk
         ]
         rows = sum(np.size(each.value) for each in outputs)
         check_dense_size(rows, len(coordinates.basis))
@@ -242,8 +247,8 @@ class GraphPredictor(Predictor):
         whole = np.dot(np.hstack([np.zeros((rows, 0)), *fitted]), coordinates.basis)
         return Jacobian(whole, matrices.join(shrunk or [np.zeros((rows, 0))], 1))
 
-    def _whole(self, outputs: list[Dual]) -> Array:
-        jacobian = self._arranged(outputs)
+    def _whole(self, outputs: list[Dual], with_shrunk: bool) -> Array:
+        jacobian = self._arranged(outputs, with_shrunk)
         check_dense_size(*jacobian.shrunk.shape)
         return np.hstack([jacobian.fitted, matrices.dense(jacobian.shrunk)])
 

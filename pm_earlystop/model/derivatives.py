@@ -1,5 +1,6 @@
 """How each kind of operation carries Jacobian blocks from its inputs to its outputs."""
 
+import math
 from collections.abc import Callable, Hashable, Iterable
 from functools import cache
 from typing import Any
@@ -62,10 +63,12 @@ def push(step: Step, inputs: list[Dual]) -> list[Dual]:
     """Run ``step`` on inputs of which at least one depends on the seeds."""
     op, values = step.op, [each.value for each in inputs]
     results = step.run(*values)
-    if isinstance(op, Shape | Shape_i):
+    if isinstance(op, (Shape, Shape_i)):
         return [Dual(results[0])]
     active = [i for i, each in enumerate(inputs) if each.blocks]
     inherited = max(each.order for each in inputs)
+    if (own := step.cache.get(("order", *active))) is None:
+        own = step.cache["order", *active] = _order(step, active)
     outputs = []
     for index, (result, variable) in enumerate(zip(results, step.node.outputs, strict=True)):
         if not getattr(variable.type, "dtype", "").startswith("float"):
@@ -79,7 +82,7 @@ def push(step: Step, inputs: list[Dual]) -> list[Dual]:
             for key, block in inputs[i].blocks.items() if local else ():
                 moved = local(block)  # type: ignore[misc]
                 blocks[key] = matrices.add(blocks[key], moved) if key in blocks else moved
-        outputs.append(Dual(result, blocks, max(inherited, _order(step, active))))
+        outputs.append(Dual(result, blocks, max(inherited, own)))
     return outputs
 
 
@@ -114,12 +117,11 @@ def _is_cumsum(op: Any) -> bool:
 
 def _local(step: Step, values: list[Any], i: int, index: int, result: Any) -> Local | None:
     op = step.op
-    if isinstance(op, _SAME_ENTRIES) or (
-        isinstance(op, DimShuffle) and list(op.shuffle) == sorted(op.shuffle)
-    ):
-        return (lambda block: block) if i == 0 else None
     if isinstance(op, Elemwise):
         return _elementwise(step, values, i, result)
+    in_order = isinstance(op, DimShuffle) and list(op.shuffle) == sorted(op.shuffle)
+    if in_order or isinstance(op, _SAME_ENTRIES) or (isinstance(op, Sum) and not np.ndim(values[0])):
+        return (lambda block: block) if i == 0 else None
     if isinstance(op, _REARRANGING) or (isinstance(op, _UPDATING) and op.set_instead_of_inc):
         return _gathering(_sources(step, values, i, index))
     if isinstance(op, _UPDATING):
@@ -195,7 +197,7 @@ def _scattering(step: Step, values: list[Any]) -> Local:
 
 
 def _spread(small: tuple[int, ...], large: tuple[int, ...]) -> Array:
-    return np.broadcast_to(np.arange(np.prod(small, dtype=int)).reshape(small), large).ravel()
+    return np.full(large, np.arange(math.prod(small)).reshape(small)).ravel()
 
 
 def _scaled(factors: Array, block: Matrix) -> Matrix:
@@ -211,8 +213,8 @@ def _scaled(factors: Array, block: Matrix) -> Matrix:
 
 
 def _elementwise(step: Step, values: list[Any], i: int, result: Any) -> Local | None:
-    scalar, layout = step.op.scalar_op, np.shape(result)
-    if isinstance(scalar, ps.Second | ps.Switch) and i == 0:
+    layout = np.shape(result)
+    if i == 0 and isinstance(step.op.scalar_op, (ps.Second, ps.Switch)):
         return None
     factors = _partial(step, values, i)
 
@@ -221,7 +223,8 @@ def _elementwise(step: Step, values: list[Any], i: int, result: Any) -> Local | 
             block = matrices.take_rows(block, _spread(np.shape(values[i]), layout))
         if factors is None:
             return block
-        return _scaled(np.broadcast_to(factors, layout).ravel().astype(float, copy=False), block)
+        whole = factors if np.shape(factors) == layout else np.full(layout, factors, float)
+        return _scaled(np.ravel(whole).astype(float, copy=False), block)
 
     return local
 

@@ -1,6 +1,6 @@
 """From whitened coordinates to the values of the free variables."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Container, Hashable, Iterator, Mapping
 
 import numpy as np
 from scipy import sparse
@@ -81,8 +81,8 @@ class Frame:
         centers = np.stack([self.priors[name].center(row) for row in rows_of(values)])
         return centers + self.shifts.get(name, 0.0)
 
-    def duals(self, whites: Values) -> dict[str, Dual]:
-        """The values, with a Jacobian block for each variable's whitened coordinates."""
+    def duals(self, whites: Values, seeded: Container[str] | None = None) -> dict[str, Dual]:
+        """The values, with a Jacobian block for the coordinates of each ``seeded`` variable."""
         duals = {name: Dual(value) for name, value in self._base.items()}
         for name, prior in self.priors.items():
             if name in self.origins:
@@ -91,7 +91,9 @@ class Frame:
                 center = prior.location_tape.linearize(prior.graph.by_input(duals))[0]
                 center = Dual(center.value + self.shifts.get(name, 0.0), center.blocks, center.order)
             value = np.asarray(center.value + (self.roots[name] @ whites[name]).reshape(prior.shape))
-            blocks: dict[Hashable, Matrix] = {**center.blocks, name: self.roots[name]}
+            blocks: dict[Hashable, Matrix] = dict(center.blocks)
+            if seeded is None or name in seeded:
+                blocks[name] = self.roots[name]
             duals[name] = prior.backward_dual(Dual(value, blocks, center.order), duals)
         return duals
 
@@ -108,7 +110,12 @@ def rows_of(values: Values) -> Iterator[dict[str, Array]]:
 def stacked(duals: list[Dual], name: str, width: int) -> Matrix:
     """One variable's Jacobian block over several outputs."""
     parts = [
-        d.blocks[name] if name in d.blocks else sparse.csr_array((np.size(d.value), width))
+        d.blocks[name] if name in d.blocks else _zeros(np.size(d.value), width)
         for d in duals
     ]
     return parts[0] if len(parts) == 1 else matrices.join(parts, 0)
+
+
+def _zeros(rows: int, columns: int) -> Matrix:
+    small = rows * columns <= matrices.SMALL
+    return np.zeros((rows, columns)) if small else sparse.csr_array((rows, columns))

@@ -92,6 +92,14 @@ def stripped(expression: Expression) -> Expression:
     return expression
 
 
+def support_expression(rv: Expression) -> Expression:
+    """The support point, with shapes inferred where finding them would mean drawing ``rv``."""
+    point = support_point(rv)
+    if any(isinstance(each.type, RandomType) for each in ancestors([point])):
+        return rewrite_graph(substitute(point, {}), include=("ShapeOpt", "canonicalize"))
+    return point
+
+
 def _lowered(expression: Expression) -> Expression:
     """``expression`` in plain tensor operations, if it was written with ``pymc.dims``."""
     if not any(isinstance(each.type, XTensorType) for each in ancestors([expression])):
@@ -214,7 +222,7 @@ class ModelGraph:
 
     def support_point(self, name: str, values: Mapping[str, Array]) -> Array:
         try:
-            return self.evaluate(support_point(self.free[name].rv), values)
+            return self.evaluate(support_expression(self.free[name].rv), values)
         except NotImplementedError as error:
             raise ModelError(
                 f"`{name}` has a prior with no support point, so it has no default start. "

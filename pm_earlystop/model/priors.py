@@ -17,7 +17,7 @@ from ..core import matrices
 from ..core.errors import ModelError
 from ..core.matrices import Array, Matrix
 from .graph import Expression, Free, ModelGraph, substitute
-from .tape import Dual, Order, Tape
+from .tape import Dual, Tape
 
 type Values = Mapping[str, Array]
 """Values of free variables on their natural scale."""
@@ -269,6 +269,7 @@ class Curved(Prior):
     ) -> None:
         super().__init__(graph, free, potentials)
         self._null: Array | None = None
+        self._latest: tuple[bytes, tuple[Array, Array]] | None = None
         if mean is not None:
             self._locate(mean, [each for each in free.rv.owner.inputs if each is not mean])
 
@@ -277,8 +278,15 @@ class Curved(Prior):
         gradient = pt.grad(pt.add(*self._log_density_terms()), self.unconstrained, disconnected_inputs="ignore")
         return Tape([gradient], [self.unconstrained, *self.graph.inputs])
 
-    def _expand(self, at: Array, values: Values) -> tuple[Array, Array, Order]:
+    def _expand(self, at: Array, values: Values) -> tuple[Array, Array]:
         """The gradient and the precision at ``at``."""
+        key = b"".join(np.asarray(each).tobytes() for each in (at, *map(values.get, sorted(self.parents))))
+        latest = self._latest
+        if latest is None or latest[0] != key:
+            latest = self._latest = key, self._differentiate(at, values)
+        return latest[1]
+
+    def _differentiate(self, at: Array, values: Values) -> tuple[Array, Array]:
         if self.size > _DENSE_PRIOR_LIMIT:
             raise ModelError(
                 f"`{self.name}` has {self.size:,} correlated elements, and the limit is "
@@ -288,7 +296,7 @@ class Curved(Prior):
         seed = Dual(at, {0: matrices.diagonal(np.ones(self.size))})
         gradient = self._gradient.linearize(self._with(seed, duals))[0]
         precision = -matrices.dense(gradient.blocks.get(0, np.zeros((self.size, self.size))))
-        return np.ravel(gradient.value), (precision + precision.T) / 2, gradient.order
+        return np.ravel(gradient.value), (precision + precision.T) / 2
 
     def support_point(self, values: Values) -> Array:
         natural = super().support_point(values)
@@ -299,7 +307,7 @@ class Curved(Prior):
         """Find out whether the prior is Gaussian, and along which directions it is flat."""
         if self._null is not None:
             return
-        gradient, precision, _ = self._expand(self._origin, values)
+        gradient, precision = self._expand(self._origin, values)
         bend, directions = np.linalg.eigh(precision)
         scale = np.abs(bend).max()
         self._null = directions[:, np.abs(bend) <= 1e-14 * scale]

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-from pymc.distributions.distribution import support_point
 
 from ..core.errors import ModelError
 from ..core.marginal import GaussianMarginal, Marginal, marginal, marginal_mode, rough_held
@@ -16,7 +15,7 @@ from ..core.problem import Problem
 from .bambi import bambi_graph, is_bambi
 from .coordinates import Coordinates
 from .frame import rows_of
-from .graph import ModelGraph
+from .graph import ModelGraph, support_expression
 from .priors import Values
 from .roles import assign_roles
 from .start_checks import check_data, check_not_stuck, check_start
@@ -117,7 +116,7 @@ class Reading:
     @cached_property
     def _unused(self) -> dict[str, Tape]:
         free = self.graph.free
-        return {name: Tape([support_point(free[name].rv)], self.graph.inputs) for name in self.variables.unused}
+        return {name: Tape([support_expression(free[name].rv)], self.graph.inputs) for name in self.variables.unused}
 
     def shown(self, values: Values) -> dict[str, Array]:
         """What results show at ``values``: the free variables and the Deterministics."""

@@ -14,7 +14,7 @@ from ..core.errors import ModelError
 from ..core.matrices import Array
 from .frame import Frame, stacked
 from .graph import Expression, flowing_into
-from .outcomes import Outcome, peeled
+from .outcomes import LINKS, Outcome, peeled
 from .priors import Curved, Values
 from .tape import Dual, Order, Tape
 from .variables import Variables
@@ -264,7 +264,8 @@ def _choose_link(probe: _Probe, outcome: Outcome) -> tuple[bool, list[tuple[Dual
     with its number of columns.
     """
     if outcome.form is None:
-        duals = probe.linearize(probe.tape(outcome.locations), probe.generic)
+        behind = [_behind_link(probe, each) for each in outcome.locations]
+        duals = probe.linearize(probe.tape(behind), probe.generic)
         return False, [(dual, 1) for dual in duals if np.size(dual.value) > 1 or outcome.rv is not None]
     links, fallback = outcome.links, None
     visible = [link for link in links if link != "identity" and peeled(outcome.form.mean, link) is not None]
@@ -291,6 +292,15 @@ def _choose_link(probe: _Probe, outcome: Outcome) -> tuple[bool, list[tuple[Dual
     assert fallback is not None
     outcome.link = fallback[0]
     return False, [(fallback[1], outcome.width or 1)]
+
+
+def _behind_link(probe: _Probe, location: Expression) -> Expression:
+    """A log-density's parameter on the scale, if any, on which something shifts all of it."""
+    for link in ("identity", "log", "logit"):
+        linked = LINKS[link](location)
+        if _shifting(probe, [(probe.linearize(probe.tape([linked]), probe.generic)[0], 1)]):
+            return linked
+    return location
 
 
 def _shifting(probe: _Probe, predictors: list[tuple[Dual, int]]) -> set[str]:

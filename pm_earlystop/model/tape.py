@@ -22,7 +22,8 @@ from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
-from pytensor.tensor.math import Dot
+from pytensor.tensor.math import Dot, Sum
+from pytensor.tensor.utils import import_func_from_string
 
 from ..core.matrices import Array, Matrix
 
@@ -52,6 +53,13 @@ _FAST: dict[type, Callable[..., Any]] = {
     ps.Log1mexp: lambda x: np.where(x < -0.7, np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
 }
 """Scalar operations that PyTensor would otherwise run in a Python loop."""
+
+
+def _numpy_function(op: Elemwise, node: Apply[Any]) -> Callable[..., Any] | None:
+    """The function behind ``op``, where calling it directly gives the same type of result."""
+    spec = getattr(op.scalar_op, "nfunc_spec", None)
+    doubles = all(each.type.dtype == "float64" for each in (*node.inputs, *node.outputs))
+    return import_func_from_string(spec[0]) if spec and doubles and spec[1:] == (len(node.inputs), 1) else None
 
 
 class Step:
@@ -86,6 +94,11 @@ class Step:
             return lambda left, right: [left @ right]
         if isinstance(op, Elemwise) and type(op.scalar_op) in _FAST:
             return lambda *values: [np.asarray(_FAST[type(op.scalar_op)](*values))]
+        if isinstance(op, Elemwise) and (function := _numpy_function(op, node)):
+            return lambda *values: [np.asarray(function(*values))]
+        if isinstance(op, Sum) and node.inputs[0].type.ndim == 0:
+            # PyMC's CAR density sums a scalar over axis 0, and counts on a rewrite to drop that.
+            return lambda value: [value]
         if isinstance(op, CheckParameterValue):
             return lambda value, *valid: [value if all(valid) else np.full_like(value, -np.inf, float)]
         if isinstance(op, HasInnerGraph):

@@ -9,6 +9,7 @@ import numpy as np
 from ..errors import ModelError
 from ..matrices import Array
 from ..problem import Problem
+from ..secant import corrected
 from ..state import State
 from .base import line_search
 
@@ -46,7 +47,7 @@ class LBFGS:
             yield state
             if state.ending:
                 return
-            direction = _two_loops(state.score, history)
+            direction = _direction(state.score, history)
             found = line_search(state, direction[:-1], max(direction[-1], 0.0))
             if found is None:
                 history.clear()
@@ -60,15 +61,10 @@ class LBFGS:
             state = moved
 
 
-def _two_loops(score: Array, history: deque[tuple[Array, Array]]) -> Array:
+def _direction(score: Array, history: deque[tuple[Array, Array]]) -> Array:
     """The quasi-Newton direction, with the time it takes as a last entry."""
-    direction, weights = np.append(score, 1.0), []
-    for step, change in reversed(history):
-        weights.append(step[:-1] @ direction[:-1] / (step[:-1] @ change))
-        direction[:-1] -= weights[-1] * change
+    length = 1.0
     if history:
         step, change = history[-1]
-        direction *= step[:-1] @ change / (change @ change)
-    for (step, change), weight in zip(history, reversed(weights), strict=True):
-        direction += (weight - change @ direction[:-1] / (step[:-1] @ change)) * step
-    return direction
+        length = step[:-1] @ change / (change @ change)
+    return corrected(score, history, lambda gradient: length * np.append(gradient, 1.0))
