@@ -29,3 +29,5 @@ from .workflow.prediction import predict as predict
 from .workflow.priors import centered_model as centered_model
 from .workflow.priors import implied_model as implied_model
 from .workflow.priors import map_path as map_path
+from .workflow.learning import learning_curve as learning_curve
+from .workflow.sensitivity import sensitivity as sensitivity

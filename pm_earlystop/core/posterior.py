@@ -130,18 +130,28 @@ def _sample_grid(
     return first, second
 
 
-def conditional_draws(fit: Conditional, count: int, rng: np.random.Generator) -> tuple[Array, ...]:
-    """Fitted coordinates, positions and log importance ratios under one Laplace approximation."""
+def conditional_draws(
+    fit: Conditional, count: int, rng: np.random.Generator, antithetic: bool = False
+) -> tuple[Array, ...]:
+    """Fitted coordinates, positions and log importance ratios under one Laplace approximation.
+
+    ``antithetic`` draws come in mirrored pairs, so that a normal posterior's mean is exact.
+    """
     state, info, variance = fit.state, fit.precision.information, fit.precision.variance
-    gaps = fit.precision.sample(count, rng)
-    noise = rng.standard_normal((count, info.n_fitted))
+    gaps = fit.precision.sample(count // 2 if antithetic else count, rng)
+    noise = rng.standard_normal((len(gaps), info.n_fitted))
+    if antithetic:
+        gaps, noise = np.vstack([gaps, -gaps]), np.vstack([noise, -noise])
     positions = state.position + gaps
     fitted = state.fitted - gaps @ info.coupling.T + noise @ info.fitted_root.T
     log_ratios = np.zeros(count)
     if not state.problem.quadratic:
         squares = np.vecdot(gaps, info(gaps) + gaps / variance) + np.vecdot(noise, noise)
-        eta = state.problem.predictor(fitted, positions)
-        heights = log_posterior(State(state.problem, positions, fitted, eta), variance)
+        problem, heights = state.problem, np.empty(count)
+        stride = max(500_000 // problem.likelihood.size, 8)
+        for rows in (slice(first, first + stride) for first in range(0, count, stride)):
+            eta = problem.predictor(fitted[rows], positions[rows])
+            heights[rows] = log_posterior(State(problem, positions[rows], fitted[rows], eta), variance)
         log_ratios = heights - log_posterior(state, variance) + squares / 2
     return fitted, positions * fit.factors, np.nan_to_num(log_ratios, nan=-np.inf, neginf=-np.inf)
 

@@ -142,9 +142,12 @@ class Problem:
     @cached_property
     def maximum(self) -> State:
         """Where damped Newton steps lead. Its ``ending`` says whether that is a maximum."""
+        return self.maximum_from(self.start)
+
+    def maximum_from(self, state: State) -> State:
         if self.closed_form is not None:
             return self.closed_form.state(np.zeros_like, 0, np.inf)
-        state, horizon = self.start, np.inf
+        horizon = np.inf
         for _ in range(500):
             found = None if state.ending else self.flow_step(state, horizon, advance=False)
             if found is None:

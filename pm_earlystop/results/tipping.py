@@ -1,0 +1,100 @@
+"""Reading a sensitivity study: where conclusions tip, and what to say about each quantity."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import xarray as xr
+
+from ..core.matrices import Array
+
+NEARBY = 3.0
+"""A prior this many times narrower or wider than the user's counts as a reasonable alternative."""
+NOTABLE_SHIFT = 0.5
+"""In posterior standard deviations."""
+SENSITIVE = 0.05
+"""ArviZ's threshold for power-scaling sensitivity."""
+
+
+def _crossing(log_scales: Array, values: Array) -> float:
+    """The scale nearest to 1 at which ``values`` changes sign."""
+    usable = np.isfinite(values)
+    log_scales, values = log_scales[usable], values[usable]
+    at = np.flatnonzero(values[:-1] * values[1:] < 0)
+    roots = log_scales[at] + np.diff(log_scales)[at] * values[at] / (values[at] - values[at + 1])
+    return float(np.exp(roots[np.argmin(np.abs(roots))])) if at.size else np.nan
+
+
+def _margin(sweep: xr.Dataset) -> xr.DataArray:
+    """Positive where the interval excludes zero: by how many sds."""
+    return np.maximum(sweep["lower"], -sweep["upper"]) / sweep["sd"]  # type: ignore[return-value]
+
+
+def tipping_points(sweep: xr.Dataset) -> xr.Dataset:
+    """The scales nearest to 1 at which each mean's sign, and each interval's verdict, change."""
+    sweep = sweep.where(sweep["reliable"]).transpose("quantity", "prior_scale")
+    log_scales = np.log(sweep["prior_scale"].to_numpy())
+    # A mean within Monte Carlo error of zero has no sign to change.
+    signed = (sweep["mean"] / sweep["sd"]).where(abs(sweep["mean"]) > 0.05 * sweep["sd"])
+    return xr.Dataset({
+        name: ("quantity", [_crossing(log_scales, row) for row in values.to_numpy()])
+        for name, values in (("sign_tipping_scale", signed), ("interval_tipping_scale", _margin(sweep)))
+    })  # fmt: skip
+
+
+def diagnose(groups: Mapping[str, xr.Dataset]) -> list[str]:
+    """A sentence for each quantity, beginning with "robust", "sensitive" or "unknown"."""
+    sweep = groups["sensitivity"]
+    own = sweep.sel(prior_scale=1.0)
+    if not own["reliable"]:
+        return ["unknown: the posterior at your own prior failed its diagnostics"] * sweep.sizes["quantity"]
+    excludes = (_margin(own) > 0).to_numpy()
+    notes: list[list[str]] = [[] for _ in excludes]
+    near = sweep.sel(prior_scale=slice(0.999 / NEARBY, 1.001 * NEARBY))
+    shifts = _shifts(near, own).max("prior_scale").to_numpy()
+    signs, intervals = sweep["sign_tipping_scale"].to_numpy(), sweep["interval_tipping_scale"].to_numpy()
+    for i, each in enumerate(notes):
+        if 1 / NEARBY <= intervals[i] <= NEARBY:
+            each.append(f"its interval {'includes' if excludes[i] else 'excludes'} zero past scale {intervals[i]:.2g}")
+        if 1 / NEARBY <= signs[i] <= NEARBY and (excludes[i] or shifts[i] > NOTABLE_SHIFT):
+            each.append(f"its sign changes at scale {signs[i]:.2g}")
+        if shifts[i] > NOTABLE_SHIFT:
+            each.append(f"it moves {shifts[i]:.1f} sd with a prior {NEARBY:g} times narrower or wider")
+    for group, dim, phrase in (
+        ("sensitivity_variable", "variable", "with the prior of"),
+        ("sensitivity_start", "start", "with the centre"),
+        ("sensitivity_rule", "rule", "under the rule"),
+    ):
+        if group not in groups:
+            continue
+        other = groups[group]
+        if "prior_scale" in other.dims:
+            other = other.sel(prior_scale=slice(0.299, 3.001))
+        if dim == "rule":
+            # A rule that stops at the start says nothing of any one quantity.
+            other = other.assign(reliable=other["reliable"] & (other["prior_scale"] > 0))
+        moved, tipped = _shifts(other, own), ((_margin(other) > 0) != (_margin(own) > 0)) & other["reliable"]
+        moved = moved.where(tipped | (dim != "rule"), 0.0)
+        for i, each in enumerate(notes):
+            by_label = moved.isel(quantity=i).max([d for d in moved.dims if d not in (dim, "quantity")]).to_numpy()
+            if by_label.max() > NOTABLE_SHIFT:
+                label = other[dim].to_numpy()[np.argmax(by_label)]
+                each.append(f"it moves {by_label.max():.1f} sd {phrase} '{label}'")
+    if "prior_sensitivity" in sweep:
+        for i in np.flatnonzero(sweep["prior_sensitivity"].to_numpy() >= SENSITIVE):
+            conflict = sweep["likelihood_sensitivity"][i] >= SENSITIVE
+            notes[i].append("power-scaling suggests " + ("that prior and data conflict" if conflict else "that the data say little"))
+    return [
+        "sensitive: " + "; ".join(each) if each else _robust(excludes[i], intervals[i])
+        for i, each in enumerate(notes)
+    ]
+
+
+def _shifts(other: xr.Dataset, own: xr.Dataset) -> xr.DataArray:
+    return (abs(other["mean"] - own["mean"]) / own["sd"]).where(other["reliable"]).fillna(0.0)
+
+
+def _robust(excludes: bool, tipping: float) -> str:
+    state = f"robust: its interval {'excludes' if excludes else 'includes'} zero"
+    if np.isnan(tipping):
+        return f"{state} at every scale tried"
+    return f"{state} {'down' if tipping < 1 else 'up'} to scale {tipping:.2g}"
