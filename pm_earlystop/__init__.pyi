@@ -31,3 +31,14 @@ from .workflow.priors import implied_model as implied_model
 from .workflow.priors import map_path as map_path
 from .workflow.learning import learning_curve as learning_curve
 from .workflow.sensitivity import sensitivity as sensitivity
+from .plots.calibration import plot_calibration as plot_calibration
+from .plots.canvas import PlotOptions as PlotOptions
+from .plots.discrepancy import plot_discrepancy as plot_discrepancy
+from .plots.equivalence import plot_equivalence as plot_equivalence
+from .plots.error import plot_error as plot_error
+from .plots.learning_curve import plot_learning_curve as plot_learning_curve
+from .plots.path import plot_path as plot_path
+from .plots.sensitivity import plot_sensitivity as plot_sensitivity
+from .plots.shrinkage import plot_shrinkage as plot_shrinkage
+from .reporting.page import report as report
+from .results.findings import findings as findings

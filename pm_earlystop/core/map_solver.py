@@ -40,7 +40,7 @@ def log_posterior(state: State, variance: float) -> Any:
     return state.loglik - np.vecdot(state.position, state.position) / (2 * variance)
 
 
-def newton(state: State, variance: float) -> tuple[State, Precision, bool]:
+def newton(state: State, variance: float, tolerance: float = 1e-14) -> tuple[State, Precision, bool]:
     """Damped Fisher scoring from ``state``: the mode, a precision near it, and convergence.
 
     Close to the mode the factorisation is kept, and secant corrections make up for what it
@@ -56,7 +56,7 @@ def newton(state: State, variance: float) -> tuple[State, Precision, bool]:
         step = corrected(gradient, history, precision.solve)
         decrement, height = gradient @ step, log_posterior(state, variance)
         noise = 1e-11 * (1 + abs(height))
-        if not decrement > 1e-14 or previous <= decrement < noise:
+        if not decrement > tolerance or previous <= decrement < noise:
             break
         for shrink in 0.5 ** np.arange(40):
             moved = problem.state(state.position + shrink * step, state)

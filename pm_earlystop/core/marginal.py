@@ -48,8 +48,11 @@ class Conditional:
     log_evidence: float
 
 
-def laplace(problem: Problem, scales: Array, warm: Array | None = None) -> Conditional:
-    """The approximation under independent priors of sd ``scales``, searching from ``warm``."""
+def laplace(problem: Problem, scales: Array, warm: Array | None = None, rough: bool = False) -> Conditional:
+    """The approximation under independent priors of sd ``scales``, searching from ``warm``.
+
+    A ``rough`` mode is enough for a proposal, which importance weights correct anyway.
+    """
     factors, variance = np.ones(scales.size), float(scales[0]) ** 2 if scales.size else 1.0
     if np.any(scales != scales[:1]) or variance == 0:
         factors, variance, problem = scales, 1.0, problem.rescaled(scales)
@@ -58,7 +61,7 @@ def laplace(problem: Problem, scales: Array, warm: Array | None = None) -> Condi
         nearer = problem.state(warm / np.where(factors > 0, factors, np.inf), state)
         if log_posterior(nearer, variance) > log_posterior(state, variance):
             state = nearer
-    state, precision, _ = newton(state, variance)
+    state, precision, _ = newton(state, variance, 1e-2 if rough else 1e-14)
     if precision.state is not state and not problem.quadratic:
         state = State(problem, state.position, state.fitted, state.eta)
         precision = factorize(state, variance)
@@ -99,9 +102,9 @@ class Marginal:
     def split(self, point: Array) -> tuple[Array, float]:
         return (point[:-1], float(np.exp(point[-1]))) if self.has_scale else (point, 1.0)
 
-    def conditional(self, held: Array, scale: float) -> Conditional:
+    def conditional(self, held: Array, scale: float, rough: bool = False) -> Conditional:
         problem = self.base if np.array_equal(held, self.anchor) else self.hyper.problem(held)
-        fit = laplace(problem, np.where(self.hyper.scaled, scale, 1.0), self._warm)
+        fit = laplace(problem, np.where(self.hyper.scaled, scale, 1.0), self._warm, rough)
         self._warm = fit.state.position * fit.factors
         return fit
 
@@ -115,6 +118,9 @@ class Marginal:
         held = self.split(point)[0]
         own = self.hyper.log_prior(held)
         return own + float(self.log_scale_prior(point[-1])) if self.has_scale else own
+
+    def roughly(self, point: Array) -> float:
+        return _finite(lambda: self.conditional(*self.split(point), True).log_evidence + self.log_prior(point))
 
     def __call__(self, point: Array) -> float:
         return _finite(lambda: self.log_evidence(*self.split(point)) + self.log_prior(point))

@@ -189,7 +189,7 @@ def laplace_draws(
 
     if size:
         pilot, log_proposal = propose(points // 2)
-        weights = special.softmax([density(point) for point in pilot] - log_proposal)
+        weights = special.softmax([density.roughly(point) for point in pilot] - log_proposal)
         trust = 1 / (1 + 3 * size * np.sum(weights**2))
         mean = weights @ pilot
         covariance = (weights * (pilot - mean).T) @ (pilot - mean)
@@ -201,7 +201,7 @@ def laplace_draws(
         advance(1)
         held, scale = density.split(point)
         try:
-            fit = density.conditional(held, scale)
+            fit = density.conditional(held, scale, rough=True)
             fitted, positions, log_ratios = conditional_draws(fit, each, rng)
         except (ModelError, np.linalg.LinAlgError, RuntimeError):
             continue

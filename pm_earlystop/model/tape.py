@@ -25,6 +25,8 @@ from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.math import Dot, Sum
 from pytensor.tensor.utils import import_func_from_string
 
+from scipy import special
+
 from ..core.matrices import Array, Matrix
 
 
@@ -50,6 +52,7 @@ _FAST: dict[type, Callable[..., Any]] = {
     ps.Softplus: lambda x: np.logaddexp(0.0, x),
     ps.Identity: lambda x: x,
     ps.Clip: np.clip,
+    ps.TriGamma: lambda x: special.zeta(2, x),
     ps.Log1mexp: lambda x: np.where(x < -0.7, np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
 }
 """Scalar operations that PyTensor would otherwise run in a Python loop."""

@@ -157,6 +157,8 @@ def _laplace(job: Job, target: Target, count: int, rng: np.random.Generator, ins
     points = 1 if mode.size == 0 else 64 if mode.size == 1 else 256 if mode.size <= 4 else 512
     if problem.quadratic and mode.size:
         points = max(points, 256)
+    elif not problem.affine:
+        points = max(points // 2, min(points, 64))
     with progress("Drawing from the posterior", points * 3 // 2, job.progressbar) as advance:
         draws = laplace_draws(density, mode, spread, points, -(-pool // points), rng, advance)
     assert draws.log_weights is not None

@@ -1,0 +1,46 @@
+"""The error against iteration."""
+
+from typing import Unpack
+
+import xarray as xr
+from arviz_plots import PlotCollection
+
+from ..results.tree import require
+from .axes import iteration_scale, positive_scale
+from .canvas import Canvas, PlotOptions
+from .shared import GRAY, mark_stops
+
+
+def plot_error(dt: xr.DataTree, **options: Unpack[PlotOptions]) -> PlotCollection:
+    """Plot the posterior of the error against iteration, with every rule's stop.
+
+    The true error is drawn too if the study was given a ``truth``. For a result of `calibrate`
+    alone, the curve is the true error over replicates. The visuals are ``band``, ``mean``,
+    ``true`` and ``stops``.
+
+    Parameters
+    ----------
+    dt : DataTree
+    **options
+        See `PlotOptions`.
+
+    Examples
+    --------
+    >>> import pm_earlystop as pes
+    >>> figure = pes.plot_error(pes.study(pes.datasets.diabetes_model()))
+    """
+    require(dt)
+    simulated = "error_curve" not in dt.children and "true_error" in dt.children
+    require(dt, "true_error" if simulated else "error_curve")
+    curve = dt["true_error" if simulated else "error_curve"]
+    canvas, steps = Canvas(1, options, size=(640, 340)), curve["iteration"]
+    panel = canvas.panel("iteration", "error (KL divergence, nats)", x=iteration_scale(steps), y=positive_scale(curve["mean"]))
+    lower = curve["lower"].clip(min=1e-3 * curve["mean"])
+    panel.band("band", steps, lower, curve["upper"], canvas.colors[0], "89% band")
+    label = "mean over replicates" if simulated else "posterior mean"
+    panel.line("mean", steps, curve["mean"], color=canvas.colors[0], width=2, legend=label)
+    if "true" in curve:
+        panel.line("true", steps, curve["true"], color=GRAY, linestyle=canvas.dashes[1], legend="true error")
+    if not simulated:
+        mark_stops(panel, dt)
+    return canvas.finish()

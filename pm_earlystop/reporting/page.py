@@ -1,0 +1,163 @@
+"""The report's page."""
+
+import json
+import os
+import warnings
+from dataclasses import dataclass
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any
+
+import arviz_stats
+import jinja2
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ..results import tree
+from ..results.findings import findings
+from ..results.labels import element_labels
+from ..results.summary import reference_line, summary
+from .figures import figures
+
+_MOST_ROWS = 40
+_LONGEST_CELL = 400
+
+
+@dataclass(frozen=True)
+class Table:
+    header: list[str]
+    rows: list[list[str]]
+    numeric: list[bool]
+    omitted: int
+
+
+def report(dt: xr.DataTree, path: str | os.PathLike[str], *, title: str = "Early stopping study") -> Path:
+    """Write a result as one self-contained HTML file, which needs no network and no scripts.
+
+    It opens with the findings, and has a section for each kind of study in ``dt``: use `combine`
+    to report several together.
+
+    Parameters
+    ----------
+    dt : DataTree
+        Any result, fresh or loaded. The model is not needed.
+    path : str or path
+        An existing file is replaced only once the new one is whole.
+    title : str
+
+    Returns
+    -------
+    Path
+        The file's absolute path.
+
+    Examples
+    --------
+    >>> import pm_earlystop as pes
+    >>> pes.report(pes.study(pes.datasets.diabetes_model()), "study.html").name
+    'study.html'
+    """
+    tree.require(dt)
+    target = tree.check_writable(path)
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    page = environment.get_template("report.html.jinja").render(
+        title=title,
+        findings=findings(dt),
+        tables=_tables(dt),
+        figures=list(figures(dt)),
+        likelihood=dt["roles"].attrs["likelihood"][:_LONGEST_CELL] if "roles" in dt.children else "",
+        attrs=dt.attrs,
+        checks=dt["checks"].attrs if "checks" in dt.children else None,
+        reference=reference_line(dt["checks"]) if "checks" in dt.children else "",
+        loo=_loo(dt),
+        diagnosis=dt["learning_curve"].attrs["diagnosis"] if "learning_curve" in dt.children else "",
+    )
+    with tree.replacing(target) as scratch:
+        scratch.write_text(page, encoding="utf-8")
+    return target.resolve()
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if isinstance(value, Integral):
+        return f"{value:,}"
+    if isinstance(value, Real):
+        if np.isnan(float(value)):
+            return "\N{EN DASH}"
+        return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.3g}"  # type: ignore[operator]
+    return str(value)[:_LONGEST_CELL]
+
+
+def _table(frame: pd.DataFrame) -> Table:
+    shown = frame.head(_MOST_ROWS).reset_index()
+    return Table(
+        header=[str(name).replace("_", " ") for name in shown.columns],
+        rows=[[_cell(value) for value in row] for row in shown.itertuples(index=False)],
+        numeric=[kind.kind in "iuf" for kind in shown.dtypes],
+        omitted=len(frame) - len(shown),
+    )
+
+
+def _tables(dt: xr.DataTree) -> dict[str, Table]:
+    kinds = ("roles", "stops", "calibration", "sensitivity", "learning_curve", "map_stats")
+    frames = {kind: summary(dt, kind=kind) for kind in kinds if kind in dt.children}
+    if "stops" in frames:
+        frames.pop("map_stats", None)
+        unshown = ["reference", "reached", "regret_mcse", "p_value_mcse", "verdict"]
+        frames["stops"] = frames["stops"].drop(columns=unshown, errors="ignore")
+    if "calibration" in frames:
+        frames["calibration"] = frames["calibration"][["reached", "iteration", "regret", "regret_90%", "prior_scale", "diagnosis"]]
+    if "sensitivity" in frames:
+        frame = frames["sensitivity"][["mean", "lower", "upper", "diagnosis"]]
+        frames["sensitivity"] = frame.sort_values("diagnosis", key=lambda d: d.str.startswith("robust"), kind="stable")
+    if "posterior" in dt.children:
+        frames["posterior"] = _posterior_table(dt)
+    settings = {"seed": str(dt.attrs["seed"]), **{k: json.dumps(v, ensure_ascii=False) for k, v in tree.settings_of(dt).items()}}
+    for name, group in dt.children.items():
+        if "settings" in group.attrs and name in kinds:
+            settings[name] = f"seed {group.attrs['seed']}, {group.attrs['settings']}"
+    settings["versions"] = ", ".join(f"{name} {version}" for name, version in json.loads(dt.attrs["versions"]).items())
+    frames["settings"] = pd.Series(settings, name="value").rename_axis("setting").to_frame()
+    return {kind: _table(frame) for kind, frame in frames.items()}
+
+
+def _posterior_table(dt: xr.DataTree) -> pd.DataFrame:
+    """ArviZ's summary of a few elements: the scalars first, and R-hat only for Markov chains."""
+    posterior, columns = dt["posterior"].to_dataset(), {}
+    free = {*dt["roles"]["variable"].to_numpy(), "prior_scale"}
+    for name in sorted(free & set(posterior.data_vars), key=lambda n: (posterior[n].size, n)):
+        part = posterior[name].isel({dim: slice(6) for dim in posterior[name].dims[2:]})
+        flat = part.to_numpy().reshape(*part.shape[:2], -1)
+        for i, label in enumerate(element_labels(part, ["chain", "draw"])[:6]):
+            if len(columns) < 12 and np.ptp(flat[..., i]) > 0:
+                columns[label] = flat[..., i]
+    if not columns:
+        return pd.DataFrame()
+    draws = xr.Dataset({"value": (("element", "chain", "draw"), list(columns.values()))})
+    chains = dt["checks"].attrs["reference"] in ("nuts", "user")
+    with warnings.catch_warnings(action="ignore"):
+        frame = arviz_stats.summary(draws, kind="all" if chains else "stats", round_to="none")
+    frame.index = pd.Index(list(columns), name="variable")
+    return frame.drop(columns=["mcse_sd", "ess_tail"], errors="ignore").astype(float)
+
+
+def _loo(dt: xr.DataTree) -> dict[str, Any] | None:
+    """ArviZ's PSIS leave-one-out, where there is one outcome of a size that keeps it quick."""
+    if "log_likelihood" not in dt.children or len(dt["log_likelihood"].data_vars) != 1:
+        return None
+    (logs,) = dt["log_likelihood"].data_vars.values()
+    if logs.ndim < 3 or not 3 <= logs[0, 0].size <= 2000 or logs.sizes["chain"] * logs.sizes["draw"] < 100:
+        return None
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            found = arviz_stats.loo(dt, pointwise=True, reff=1.0)
+    except ValueError:
+        return None  # A row that every draw fits alike has no tail to smooth.
+    return {"elpd": found.elpd, "se": found.se, "bad": int((found.pareto_k > found.good_k).sum())}
