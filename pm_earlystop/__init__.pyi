@@ -42,3 +42,17 @@ from .plots.sensitivity import plot_sensitivity as plot_sensitivity
 from .plots.shrinkage import plot_shrinkage as plot_shrinkage
 from .reporting.page import report as report
 from .results.findings import findings as findings
+from .core.methods import ExpectationMaximization as ExpectationMaximization
+from .model.operators import convolve as convolve
+from .model.operators import linear_map as linear_map
+from .plots.images import plot_images as plot_images
+from .plots.raking import plot_raking as plot_raking
+from .workflow.raking import rake as rake
+from .workflow.raking import rake_weights as rake_weights
+from .workflow.raking import raking_model as raking_model
+from .core.methods import SGD as SGD
+from .model.distributions import Hinge as Hinge
+from .plots.stream import plot_stream as plot_stream
+from .plots.tradeoff import plot_tradeoff as plot_tradeoff
+from .workflow.stream import Stream as Stream
+from .workflow.tradeoff import tradeoff as tradeoff

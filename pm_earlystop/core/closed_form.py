@@ -45,6 +45,10 @@ class ClosedForm:
         """The state that leaves the share ``remaining(λ)`` of each direction unfitted."""
         return FilteredState(self, remaining, iteration, time)
 
+    @property
+    def has_exact_loo(self) -> bool:
+        return self.problem.likelihood.scalar and self.curvature.has_rows
+
     @cached_property
     def _whitened(self) -> tuple[Array, Array, Array, Array]:
         """Left singular vectors, their squares, and each row's residual and slack at the limit."""
@@ -131,6 +135,4 @@ class FilteredState(State):
 
     @cached_property
     def loo_loss(self) -> Any:
-        if self.problem.likelihood.scalar and self.form.curvature.has_rows:
-            return self.form.loo_loss(self.time)
-        return super().loo_loss
+        return self.form.loo_loss(self.time) if self.form.has_exact_loo else super().loo_loss

@@ -1,10 +1,10 @@
 """The one loop that runs any method with any rules."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -17,10 +17,11 @@ from .watch import Stop, Watch, watch
 
 DEFAULT_MAX_ITER = 10_000
 KEPT_ITERATES = 1200
-KEPT_ENTRIES = 20_000_000
+KEPT_ENTRIES = 8_000_000
 WELL_PAST = 30.0
 """A path run past its stops goes on to this multiple of the latest stop's time."""
 
+type Beyond = Literal["nothing", "other stops", "well past"]
 type Observer = Callable[[State], Mapping[str, Any] | None]
 
 
@@ -52,8 +53,10 @@ class _Record:
         self.began, self.spacing = perf_counter(), 0.0
 
     def add(self, state: State, extra: Mapping[str, Any]) -> None:
-        for name in ("iteration", "time", "loglik", "chi2", "deviance", "df"):
+        for name in ("iteration", "time", "loglik", "chi2", "deviance"):
             self.stats[name].append(getattr(state, name))
+        # Where degrees of freedom are dear, they are recorded only if a rule asked for them.
+        self.stats["df"].append(state.df if state.inspectable else vars(state).get("df", np.nan))
         for name, value in {**extra, "elapsed": perf_counter() - self.began}.items():
             self.stats[name].append(value)
         if not self.iterates or self._spaced(self.iterates[-1], state.iteration):
@@ -76,14 +79,14 @@ def run(
     rules: Mapping[str, Any],
     *,
     until: Sequence[str] | None = None,
-    past: bool = False,
+    beyond: Beyond = "nothing",
     max_iter: int | None = None,
     record: bool = True,
     observe: Observer | None = None,
 ) -> Path:
     """Run ``method`` until the rules named in ``until`` have fired, or by default until all have.
 
-    ``past`` goes well beyond that. ``observe`` sees every iterate, and what it returns is
+    ``beyond`` may take it on to the other rules' stops, or well past those too. ``observe`` sees every iterate, and what it returns is
     recorded. Without ``record`` only the stops are kept, and Ctrl-C is not caught.
     """
     watches = {name: watch(rule, problem, method) for name, rule in rules.items()}
@@ -107,7 +110,7 @@ def run(
                     extra.update(each.stats(state))
                 log.add(state, extra)
             last = state
-            if all(w.done.all() for w in needed) and (not past or _well_past(state, needed)):
+            if all(w.done.all() for w in needed) and _far_enough(state, method, watches.values(), beyond):
                 break
             if state.ending and all(w.done.all() for w in counted):
                 path.ending = state.ending
@@ -160,15 +163,24 @@ def _unskipped(
         yield state
 
 
-def _well_past(state: State, watches: list[Watch]) -> bool:
-    latest = max(np.max(each.stop.time) for each in watches)
-    return bool(state.time >= WELL_PAST * max(latest, 2 * state.problem.stable_step()))
+def _far_enough(state: State, method: Method, watches: Collection[Watch], beyond: Beyond) -> bool:
+    """The factorised flow and closed forms can wait for every rule; other paths pay by the step."""
+    if beyond == "nothing":
+        return True
+    problem = state.problem
+    cheap = problem.factorized and state.inspectable
+    cheap = cheap and (problem.closed_form is not None or not hasattr(method, "at"))
+    times = [np.max(each.stop.time * each.done) for each in watches]
+    ratio = state.time / max(*times, 2 * problem.stable_step())
+    if not all(each.done.all() for each in watches):
+        return not cheap and bool(ratio >= WELL_PAST)
+    return beyond == "other stops" or bool(ratio >= (WELL_PAST if cheap else WELL_PAST / 4))
 
 
 def _ending_at_limit(problem: Problem, needed: list[Watch]) -> str:
     """Slow methods never get far enough to see that the maximum they seek is infinite."""
     seeks_maximum = any(getattr(w.rule, "name", None) == "convergence" for w in needed)
-    if seeks_maximum and problem.affine and problem.maximum.ending == "diverged":
+    if seeks_maximum and problem.affine and problem.factorized and not problem.entropic and problem.maximum.ending == "diverged":
         return "diverged"
     return "max_iter"
 

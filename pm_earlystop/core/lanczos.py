@@ -12,6 +12,7 @@ BASIS_BUDGET = 40_000_000
 """Most entries of the Lanczos bases held at one time."""
 MAX_STEPS = 120
 PROBE_STEPS = 50
+_LEAST_STEPS = 15
 
 
 def lanczos(
@@ -39,7 +40,7 @@ def lanczos(
         beta[beta <= RANK_TOLERANCE * alphas.max(axis=1)] = 0.0
         betas[:, step] = beta
         residual = np.where(beta > 0, residual * beta / np.abs(pivot), 0.0)
-        if residual.max() < 1e-7:
+        if residual.max() < 1e-7 and (step >= _LEAST_STEPS or residual.max() < 1e-14):
             break
         current = moved * np.where(beta > 0, 1 / np.maximum(beta, 1e-300), 0.0)[:, None]
     done = step + 1

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .families import Family, LogDensity
+from .families import Family
 from .matrices import Array, Matrix
 
 
@@ -42,7 +42,7 @@ class Likelihood:
         self.scalar = not any(family.shape for family in families)
         self.has_chi2 = all(family.has_chi2 for family in families)
         self.has_deviance = all(family.has_deviance for family in families)
-        self.has_sampler = not any(isinstance(family, LogDensity) for family in families)
+        self.has_sampler = all(family.has_sampler for family in families)
         self.single_trial = any(family.single_trial for family in families)
         self.expected_chi2 = sum(block.rows * block.family.freedom for block in self.blocks)
 
@@ -60,7 +60,12 @@ class Likelihood:
         return _chain([b.family.log_density(b.y, part) for b, part in self.split(eta)])
 
     def loglik(self, eta: Array) -> Any:
-        return self.pointwise(eta).sum(axis=-1)
+        return self._total(eta, lambda b, part: b.family.kernel(b.y, part)) + self._constant
+
+    @cached_property
+    def _constant(self) -> Any:
+        constants = (block.family.constant(block.y) for block in self.blocks)
+        return sum(each.sum(axis=-1) for each in constants if np.ndim(each))
 
     def score(self, eta: Array) -> Array:
         scores = [(b, b.family.score(b.y, part)) for b, part in self.split(eta)]

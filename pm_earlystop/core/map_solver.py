@@ -2,18 +2,25 @@
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import optimize
 
 from .anderson import solve_together
 from .curvature import Eigen
+from .entropy.maximum_entropy import entropy_mode, entropy_modes
+from .entropy.problem import EntropicProblem
+from .errors import ModelError
+from .families import Pearson
+from .likelihood import Likelihood
 from .matrices import Array
 from .precision import Precision, factorize
 from .problem import Problem
 from .secant import corrected
 from .state import State
+from .watch import Stop
 
 DEFAULT_SCALES = 40
 
@@ -30,6 +37,10 @@ class MapPath:
 
 def default_scales(problem: Problem, count: int = DEFAULT_SCALES) -> Array:
     """From a prior that allows 1% of the best-known direction to one that allows 99% of all."""
+    if problem.entropic:
+        # In this geometry the largest eigenvalue is about 1 / the noise's share of the mean.
+        unit = problem.start.curvature.largest ** -0.5 if problem.likelihood.quadratic else 1.0
+        return unit * np.geomspace(0.1, 30, count)
     values = problem.start.curvature.values
     if values.size == 0:
         return np.geomspace(0.1, 10, count)
@@ -37,7 +48,7 @@ def default_scales(problem: Problem, count: int = DEFAULT_SCALES) -> Array:
 
 
 def log_posterior(state: State, variance: float) -> Any:
-    return state.loglik - np.vecdot(state.position, state.position) / (2 * variance)
+    return state.loglik - state.problem.penalty(state.position) / variance
 
 
 def newton(state: State, variance: float, tolerance: float = 1e-14) -> tuple[State, Precision, bool]:
@@ -80,6 +91,9 @@ def solve_scales(
     problem: Problem, scales: Array, advance: Callable[[int], None] = lambda count: None
 ) -> MapPath:
     """The mode at each scale, from 0 (the start) to infinity (the maximum likelihood)."""
+    if isinstance(problem, EntropicProblem):
+        positions, converged = entropy_modes(problem, scales, advance)
+        return MapPath(scales, np.zeros((scales.size, 0)), positions, converged)
     start, form = problem.start, problem.closed_form
     if form is not None:
         positions = form.curvature.expand(form.limit / (1 + 1 / (scales[:, None] ** 2 * form.values)))
@@ -116,7 +130,7 @@ def fitted_volume(fitted: Array) -> float:
 def mode_state(problem: Problem, scale: float, fitted: Array, position: Array) -> State:
     if problem.closed_form is not None:
         return problem.closed_form.state(lambda v: 1 / (1 + scale**2 * v), 0, scale**2)
-    return State(problem, position, fitted, problem.predictor(fitted, position), 0, scale**2)
+    return problem.restore(Stop(0, scale**2, fitted, position))
 
 
 def mode_stats(state: State) -> dict[str, float]:
@@ -124,7 +138,7 @@ def mode_stats(state: State) -> dict[str, float]:
     variance, curvature = np.float64(state.time), state.curvature
     evidence = state.loglik + fitted_volume(curvature.information.fitted)
     if variance > 0:
-        evidence -= state.position @ state.position / (2 * variance)
+        evidence -= state.problem.penalty(state.position) / variance
         evidence -= curvature.trace(lambda values: np.log1p(variance * values)) / 2
     df = curvature.trace(lambda values: values / (values + 1 / variance))
     enough = state.problem.likelihood.rows > 1
@@ -133,3 +147,37 @@ def mode_stats(state: State) -> dict[str, float]:
         "elpd_loo": state.leave_one_out(lambda v: 1 / (v + 1 / variance)) if enough else np.nan,
         "log_evidence": evidence,
     }
+
+
+def mode_at_level(problem: Problem, level: float) -> MapPath:
+    """The mode whose chi-squared is ``level``.
+
+    With the entropy prior, chi-squared itself replaces the Poisson likelihood, so that the
+    mode has the greatest entropy of all images at that level.
+    """
+    if not problem.likelihood.has_chi2:
+        raise ModelError("chi2_level needs outcomes that have a Pearson chi-squared. Give scales instead.")
+    if problem.entropic and not problem.likelihood.quadratic:
+        blocks = (replace(b, family=b.family if b.family.quadratic else Pearson()) for b in problem.likelihood.blocks)
+        problem = problem.with_outcomes(Likelihood(blocks))
+    state, converged = problem.start, True
+    if not 0 < level < state.chi2:
+        raise ModelError(f"chi2_level must be positive and below the start's chi-squared, {state.chi2:.6g}; got {level}.")
+
+    def excess(log_scale: float) -> float:
+        nonlocal state, converged
+        solve = entropy_mode if problem.entropic else newton
+        state, *_, converged = solve(state, np.exp(2 * log_scale))  # type: ignore[arg-type,assignment]
+        return float(state.chi2 - level)
+
+    low, widest = np.log(default_scales(problem, 2))
+    high = low
+    while excess(low) < 0:
+        low -= 2
+    previous = np.inf
+    while (left := excess(high := high + 0.7)) > 0:
+        if (left > 0.97 * previous and high > widest) or not converged:
+            raise ModelError(f"No mode has a chi-squared as low as {level:g}: it levels off near {state.chi2:.6g}. Raise chi2_level.")
+        low, previous = high, left
+    excess(log_scale := optimize.brentq(excess, low, high, xtol=1e-8))
+    return MapPath(np.exp([log_scale]), state.fitted[None], state.position[None], np.array([converged]))

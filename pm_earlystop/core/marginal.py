@@ -143,9 +143,13 @@ class GaussianMarginal(Marginal):
 
     def misfit(self, relative: Array, problem: Problem | None = None) -> tuple[Array, Array]:
         """Penalised chi-squared and log-determinant at each scale ``relative`` to the noise."""
-        form = (problem or self.base).closed_form
-        assert form is not None
-        signal = relative[:, None] ** 2 * form.values
+        problem = problem or self.base
+        form, variances = problem.closed_form, relative[:, None] ** 2
+        if form is None:
+            start = problem.start
+            explained = start.modes.form(lambda values: (1 / (values + 1 / variances)).T)
+            return start.chi2 - explained, start.curvature.trace(lambda v: np.log1p(variances * v))
+        signal = variances * form.values
         squares = (form.values * form.limit**2) @ (1 / (1 + signal)).T
         return np.asarray(form.end.chi2)[..., None] + squares, np.log1p(signal).sum(axis=1)
 
@@ -153,8 +157,6 @@ class GaussianMarginal(Marginal):
         ratio = np.float64(self.ratio(held))
         squares, log_det = np.array([self.base.start.chi2]), np.zeros(1)
         if scale > 0:
-            if self.base.closed_form is None:
-                return super().log_evidence(held, scale)
             squares, log_det = self.misfit(np.array([scale / ratio]))
         return float(-self.freedom * np.log(ratio) - (log_det[0] + squares[0] / ratio**2) / 2)
 

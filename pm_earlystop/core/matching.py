@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .curvature import Eigen
-from .information import Information
+from .entropy.problem import EntropicState
 from .matrices import Array
 from .state import State
 
@@ -17,9 +17,12 @@ def matched_scale(state: State) -> Any:
     """The scale whose MAP is nearest to ``state``, in that posterior's standard deviations.
 
     The MAP is taken one Newton step away, which is exact for a Gaussian linear model.
-    ``state`` may be a batch whose times differ.
+    ``state`` may be a batch whose times differ. Where the curvature is not to be had, the
+    first-order theory answers.
     """
     time = np.asarray(state.time, float)
+    if not (state.inspectable and state.problem.affordable):
+        return np.sqrt(time)[()]
     if not np.any(time > 0) or state.curvature.values.size == 0:
         return np.zeros(np.shape(state.loglik))[()]
     distance = _squared_distance(state)
@@ -65,9 +68,20 @@ def _squared_distance(state: State) -> Callable[[Array], Array]:
     return krylov
 
 
-def distance(information: Information, rank: float, gap: Array, scale: float) -> float:
-    """The root mean square of ``gap`` over the informed directions, in posterior sds."""
-    if scale == 0:
+def distance(mode: State, position: Array) -> float:
+    """The root mean square distance of ``position`` from a mode, in its posterior's sds.
+
+    The mode's time is its prior's variance, and the mean is over the informed directions.
+    """
+    if mode.time == 0:
         return 0.0
-    squares = gap @ information(gap) + gap @ gap / scale**2
-    return float(np.sqrt(max(squares, 0.0) / max(rank, 1.0)))
+    problem = mode.problem
+    if isinstance(mode, EntropicState):
+        # In square roots, which stay meaningful where either image is near zero.
+        gap = 2 * np.sqrt(mode.problem.weights) * (np.sqrt(position) - np.sqrt(mode.position))
+        squares = 2 * problem.likelihood.divergence(mode.eta[None], mode.problem.mean(position)[None])[0, 0]
+    else:
+        gap = position - mode.position
+        squares = gap @ (problem.start if problem.quadratic else mode).information(gap)
+    directions = problem.start.curvature.rank if problem.factorized else min(gap.size, problem.likelihood.size)
+    return float(np.sqrt(max(squares + gap @ gap / mode.time, 0.0) / max(directions, 1.0)))

@@ -40,12 +40,14 @@ def times(matrix: Matrix, vectors: Array) -> Array:
 
 
 def product(left: Matrix, right: Matrix) -> Matrix:
-    if is_operator(left) or is_operator(right):
-        return aslinearoperator(left) @ aslinearoperator(right)
     if sparse.issparse(right) and right.shape[0] == right.shape[1] == right.nnz:
         entries = right.diagonal()
         if np.all(entries):
             return scale_columns(left, entries)
+    if is_operator(left) and isinstance(right, np.ndarray):
+        return np.asarray(left @ right)
+    if is_operator(left) or is_operator(right):
+        return aslinearoperator(left) @ aslinearoperator(right)
     return left @ right
 
 

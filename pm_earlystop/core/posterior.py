@@ -176,10 +176,10 @@ def laplace_draws(
     """Nested Laplace draws with importance weights: ``each`` at ``points`` hyperparameter values.
 
     The hyperparameters come from a Student-t proposal by quasi-random sampling, refitted once
-    to a pilot run of half the size.
+    to a pilot run of half the size. A ``spread`` of zero keeps them at the mode.
     """
-    size = mode.size
-    center, root = mode, inverse_root(_bend(density, mode, spread)) * 1.2
+    size = mode.size if spread.any() else 0
+    center, root = mode, inverse_root(_bend(density, mode, spread)) * 1.2 if size else np.zeros((mode.size, 0))
 
     def propose(count: int) -> tuple[Array, Array]:
         levels = qmc.Sobol(size + 1, rng=rng).random(count).clip(1e-9, 1 - 1e-9)
@@ -214,8 +214,6 @@ def laplace_draws(
 
 def _bend(density: Marginal, mode: Array, spread: Array) -> Array:
     """The negative Hessian of the log density by central differences, made positive definite."""
-    if mode.size == 0:
-        return np.zeros((0, 0))
     steps, height = np.diag(spread / 2), density(mode)
 
     def drop(step: Array) -> float:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from .errors import ModelError
 from .information import fitted_information, inverse_root
 from .lanczos import Lanczos
 from .likelihood import Likelihood
-from .matrices import Array, Matrix
+from .matrices import Array, Matrix, is_operator
 from .predictors import Affine, Predictor
 from .state import State
 
@@ -35,6 +36,8 @@ class Problem:
     shared: Curvature | None = None
     """The curvature at the start, from a problem that differs only in outcomes and noise level."""
 
+    entropic = False
+
     @property
     def affine(self) -> bool:
         return isinstance(self.predictor, Affine)
@@ -53,6 +56,15 @@ class Problem:
                 "possible under its distribution, or give another start with start={...}."
             )
         return state
+
+    def restore(self, stop: Any, nearby: Curvature | None = None) -> State:
+        """The state of a kept iterate."""
+        eta = self.predictor(stop.fitted, stop.position)
+        return State(self, stop.position, stop.fitted, eta, stop.iteration, stop.time, nearby)
+
+    def penalty(self, position: Array) -> Any:
+        """Minus the log of the centred prior at scale 1, up to a constant."""
+        return np.vecdot(position, position) / 2
 
     def initial_state(self) -> State:
         """Iterate 0."""
@@ -124,16 +136,20 @@ class Problem:
             return self.shared.reweighted(state.information)
         if self.affine and state.nearby is not None and _still_holds(state.nearby, state.root):
             return state.nearby
-        information = state.information
-        matrix_free = self.matrix_free
-        if matrix_free is None:
-            small = min(information.rows, information.size) <= FACTORIZATION_LIMIT
-            matrix_free = not (small and information.explicit)
-        return (Lanczos if matrix_free else Eigen)(information, self.seed)
+        return (Eigen if self.factorized else Lanczos)(state.information, self.seed)
 
-    @property
+    @cached_property
+    def affordable(self) -> bool:
+        """Whether the curvature costs little enough to compute for a report's sake."""
+        shrunk = self.start.jacobian.shrunk
+        return bool(getattr(shrunk, "nnz", 0) <= 20_000_000)
+
+    @cached_property
     def factorized(self) -> bool:
-        return isinstance(self.start.curvature, Eigen)
+        if self.matrix_free is not None:
+            return not self.matrix_free
+        shrunk = self.start.jacobian.shrunk
+        return min(shrunk.shape) <= FACTORIZATION_LIMIT and not is_operator(shrunk)
 
     @cached_property
     def closed_form(self) -> ClosedForm | None:

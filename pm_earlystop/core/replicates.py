@@ -10,14 +10,13 @@ from scipy import optimize
 from .driver import run
 from .families import Normal
 from .likelihood import Likelihood
-from .map_solver import newton
+from .map_solver import mode_state, solve_scales
 from .marginal import GaussianMarginal, laplace
 from .matching import matched_scale
 from .matrices import Array
 from .methods import Method
 from .problem import Problem
 from .state import State
-from .watch import Stop
 
 type Outcome = dict[str, dict[str, Array]]
 """For each rule or estimator, quantities with one entry a replicate."""
@@ -70,7 +69,7 @@ class Experiment:
         """Whether many replicates can go through the driver as one state."""
         parts = [self.method, *self.rules.values()]
         own = all(type(part).__module__.startswith(__package__) for part in parts)
-        willing = getattr(self.method, "batches", False)
+        willing = getattr(self.method, "follows_flow", False)
         willing = willing and all(getattr(rule, "batches", True) for rule in self.rules.values())
         return own and willing and self.problem.closed_form is not None
 
@@ -122,14 +121,15 @@ class Experiment:
             problem,
             self.method,
             self.rules,
-            past=measured,
+            until=list(self.rules)[:1],
+            beyond="well past" if measured else "other stops",
             max_iter=self.max_iter,
             record=False,
             observe=(lambda state: curve.update({state.iteration: loss(state)})) if measured else None,
         )
         outcome: Outcome = {}
         for name, stop in path.stops.items():
-            state = _revisit(problem, stop)
+            state = problem.restore(stop)
             outcome[name] = {
                 "iteration": stop.iteration,
                 "time": stop.time,
@@ -140,8 +140,12 @@ class Experiment:
                 outcome[name]["loss"] = loss(state)
         if self.fixed_scale is not None:
             fixed = (self.fixed_scale / units).reshape(truths.shape[:-1])
-            for name, scale in (("fixed_prior", fixed), ("evidence", evidence_scale(problem))):
+            scales = {"fixed_prior": fixed} | ({} if problem.entropic else {"evidence": evidence_scale(problem)})
+            for name, scale in scales.items():
                 outcome[name] = {"prior_scale": scale, "loss": loss(_mode(problem, scale))}
+            best = None if problem.entropic or not problem.factorized else problem.maximum
+            found = best is not None and (problem.closed_form is not None or best.ending == "converged")
+            outcome["mle"] = {"loss": loss(best) if found else np.full(units.size, np.nan)}
             outcome["curve"] = {"iteration": np.array(list(curve)), "loss": np.array(list(curve.values()))}
         return outcome
 
@@ -150,11 +154,6 @@ def reestimable(problem: Problem) -> bool:
     """Whether replicates can have their noise estimated afresh, by rescaling their outcomes."""
     normal = all(type(block.family) is Normal for block in problem.likelihood.blocks)
     return normal and problem.closed_form is not None
-
-
-def _revisit(problem: Problem, stop: Stop) -> State:
-    eta = problem.predictor(stop.fitted, stop.position)
-    return State(problem, stop.position, stop.fitted, eta, stop.iteration, stop.time)
 
 
 def _loss_against(problem: Problem, truths: Array) -> Any:
@@ -183,7 +182,8 @@ def _loss_against(problem: Problem, truths: Array) -> Any:
 
 def _mode(problem: Problem, scale: Any) -> State:
     if problem.closed_form is None:
-        return newton(problem.start, float(scale) ** 2)[0]
+        found = solve_scales(problem, np.array([scale], float))
+        return mode_state(problem, float(scale), found.fitted[0], found.positions[0])
     variance = np.asarray(scale)[..., None] ** 2
     return problem.closed_form.state(lambda values: 1 / (1 + variance * values), 0, 0.0)
 

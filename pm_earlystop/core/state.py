@@ -34,6 +34,9 @@ class State:
         The predictor.
     """
 
+    inspectable = True
+    """Whether the curvature here is worth what it costs, and means what the flow's would."""
+
     def __init__(
         self,
         problem: "Problem",
@@ -99,7 +102,7 @@ class State:
     @cached_property
     def modes(self) -> Modes:
         """The score in the eigenbasis of the information."""
-        return self.curvature.modes(self.score)
+        return self.curvature.modes(self.score, 100 * self.time if self.time > 0 else np.inf)
 
     @cached_property
     def decrement(self) -> Any:

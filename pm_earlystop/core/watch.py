@@ -32,10 +32,10 @@ class Stop:
     position: Array
 
     @classmethod
-    def at(cls, state: State) -> "Stop":
+    def at(cls, state: "State | Stop") -> "Stop":
         return cls(state.iteration, state.time, state.fitted, state.position)
 
-    def moved(self, where: Any, state: State) -> "Stop":
+    def moved(self, where: Any, state: "State | Stop") -> "Stop":
         if np.ndim(where) == 0:
             return Stop.at(state) if where else self
         if not where.any():
@@ -94,14 +94,14 @@ class LeastLoss(Watch):
     def fires(self, state: State) -> Any:
         return False
 
-    def _due(self, state: State) -> bool:
+    def due(self, state: State) -> bool:
         """Methods with tiny steps are looked at each time that time has grown by 3%."""
-        if state.time >= 1.03 * self.seen or state.iteration <= 50:
+        if state.time >= 1.03 * self.seen or state.iteration <= 50 or state.problem.entropic:
             self.seen = state.time
         return self.seen == state.time
 
     def update(self, state: State) -> None:
-        if not self._due(state):
+        if not self.due(state):
             return
         loss = self.loss(state)
         better = ~self.done & (loss < self.least)
@@ -117,7 +117,7 @@ class LeastLoss(Watch):
         self.done = self.done | (ending == "converged") | ((ending == "diverged") & interior)
 
     def stats(self, state: State) -> dict[str, Any]:
-        return {self.label: self.loss(state) if self._due(state) else np.nan}
+        return {self.label: self.loss(state) if self.due(state) else np.nan}
 
 
 def watch(rule: Any, problem: Problem, method: Method) -> Watch:

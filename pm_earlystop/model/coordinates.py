@@ -22,6 +22,10 @@ from .tape import Dual, Tape
 from .variables import Variables
 
 
+_SMALL_OPERATOR = 600
+"""An operator with up to this many columns is quicker as a matrix, which can be factorised."""
+
+
 class Coordinates:
     """Lays the variables out as held, fitted and shrunk vectors. Implements `Hyperparameters`."""
 
@@ -245,7 +249,10 @@ class GraphPredictor(Predictor):
             for name, part in coordinates.fitted_slices.items()
         ]
         whole = np.dot(np.hstack([np.zeros((rows, 0)), *fitted]), coordinates.basis)
-        return Jacobian(whole, matrices.join(shrunk or [np.zeros((rows, 0))], 1))
+        joined = matrices.join(shrunk or [np.zeros((rows, 0))], 1)
+        if matrices.is_operator(joined) and joined.shape[1] <= _SMALL_OPERATOR >= rows / 8:
+            joined = matrices.dense(joined)
+        return Jacobian(whole, joined)
 
     def _whole(self, outputs: list[Dual], with_shrunk: bool) -> Array:
         jacobian = self._arranged(outputs, with_shrunk)

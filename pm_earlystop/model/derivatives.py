@@ -129,7 +129,7 @@ def _local(step: Step, values: list[Any], i: int, index: int, result: Any) -> Lo
     if step.is_matmul or _is_sparse_product(op):
         return _product(values[0], values[1], i)
     if hasattr(op, "operator"):
-        return _by_matrix(op.operator)
+        return _by_matrix(op.operator(np.shape(values[0])))
     if isinstance(op, Sum):
         kept = np.sum(np.empty(np.shape(values[0]), bool), axis=op.axis, keepdims=True).shape
         targets = np.broadcast_to(np.arange(np.size(result)).reshape(kept), np.shape(values[0]))

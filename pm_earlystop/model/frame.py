@@ -55,8 +55,10 @@ class Frame:
         """`values` for coordinates with a leading axis."""
         values = {n: np.broadcast_to(v, (count, *np.shape(v))) for n, v in self._base.items()}
         for name, prior in self.priors.items():
-            moved = matrices.times(self.roots[name], whites[name]).reshape(count, *prior.shape)
-            moved = moved + self._origins(name, values)
+            root = self.roots[name]
+            moved = whites[name] * root.diagonal() if prior.elementwise else matrices.times(root, whites[name])
+            moved = moved.reshape(count, *prior.shape)
+            moved += self._origins(name, values)
             if prior.free.transform is not None:
                 pairs = zip(moved, rows_of(values), strict=True)
                 moved = np.stack([prior.backward(np.asarray(each), row) for each, row in pairs])

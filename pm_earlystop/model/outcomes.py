@@ -21,6 +21,7 @@ from ..core.families import Family
 from ..core.families.links import CONVERSIONS
 from ..core.likelihood import Block
 from ..core.matrices import Array
+from .distributions import is_hinge
 from .graph import Expression, ModelGraph, stripped, substitute
 from .tape import evaluate
 
@@ -75,6 +76,10 @@ def read_form(rv: Expression) -> Form | None:
         return _bounded(families.Truncated, pm.Normal.dist(mu, sigma), lower, upper)
     if isinstance(op, mixture.MixtureRV):
         return _zero_inflated(*node.inputs[1:])
+    if is_hinge(rv):
+        margin, squared = op.dist_params(node)
+        labels = lambda y, squared: np.isin(y, (-1, 0, 1))  # noqa: E731
+        return Form(margin, "identity", _hinge, [squared], labels, "0 and 1, or -1 and 1")
     if isinstance(op, rvs.RandomVariable):
         return _plain_form(op, *op.dist_params(node))
     return None
@@ -125,6 +130,11 @@ def _negative_binomial_mean(n: Expression, p: Expression) -> Expression:
     if len(total) == 2 and stripped(total[1]) is stripped(ratio[0]) is stripped(n):
         return total[0]
     return n * (1 - p) / p
+
+
+def _hinge(squared: Array) -> Family:
+    """Its signs come with the outcomes."""
+    return families.Hinge(np.zeros(0), bool(np.all(squared)))
 
 
 def _mv_normal(width: int, covariance: Array) -> Family:
@@ -202,7 +212,7 @@ class Outcome:
     def description(self) -> str:
         if self.rv is None:
             return f"{self.name} (a Potential)"
-        kind = type(self.rv.owner.op).__name__.removesuffix("RV")
+        kind = type(self.rv.owner.op).__name__.removesuffix("RV").removeprefix("Earlystop")
         if self.form is None:
             return f"{self.name} ({kind}, by its log-density)"
         return f"{self.name} ({kind.replace('Mixture', 'zero-inflated')}, {self.link} link)"
@@ -248,6 +258,8 @@ class Outcome:
         result = self.form.build(*([layout[-1]] if self.width else []), *self._by_row(shapes, layout))
         if self.link == self.form.link:
             return result
+        if type(result) is families.Poisson and self.link == "identity":
+            return families.Intensity()
         return families.Linked(result, CONVERSIONS[self.form.link, self.link])
 
     @property
@@ -261,7 +273,10 @@ class Outcome:
             y = np.eye(self.width)[self.data.ravel()]
         else:
             y = self.data.reshape(-1, self.width) if self.width else self.data.ravel()
-        return Block(self.name, self.family(shapes), np.asarray(y, float))
+        family = self.family(shapes)
+        if isinstance(family, families.Hinge):
+            family = replace(family, signs=np.where(y > 0, 1.0, -1.0))
+        return Block(self.name, family, np.asarray(y, float))
 
     def as_data(self, y: Array) -> Array:
         """Simulated outcomes of a block in the form of the user's data."""

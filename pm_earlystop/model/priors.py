@@ -16,6 +16,7 @@ from scipy import linalg, sparse, special, stats
 from ..core import matrices
 from ..core.errors import ModelError
 from ..core.matrices import Array, Matrix
+from .distributions import is_entropy_prior
 from .graph import Expression, Free, ModelGraph, substitute
 from .tape import Dual, Tape
 
@@ -201,7 +202,7 @@ class Quantiles(Prior):
 
     @cached_property
     def _icdf(self) -> Tape | None:
-        level = pt.tensor(dtype="float64", shape=self.shape)
+        level = pt.tensor(dtype="float64", shape=(1,) * len(self.shape))
         try:
             return Tape([pm.icdf(self.free.rv, level, warn_rvs=False)], [level, *self.graph.inputs])
         except NotImplementedError:
@@ -211,10 +212,10 @@ class Quantiles(Prior):
         inputs = self.graph.by_input(values)
         if self._icdf is not None:
             level = self._icdf.inputs[0]
-            found = [self._icdf({level: np.full(self.shape, q), **inputs})[0] for q in levels]
+            found = [self._icdf({level: np.full(level.type.shape, q), **inputs})[0] for q in levels]
         else:
             found = list(np.quantile(self._draws(inputs), levels, axis=0))
-        return [self.forward(each, values) for each in found]
+        return [np.broadcast_to(self.forward(each, values), self.shape) for each in found]
 
     def _draws(self, inputs: dict[Any, Any]) -> Array:
         """Seeded, since a start must not vary from run to run."""
@@ -363,6 +364,9 @@ def read_prior(graph: ModelGraph, free: Free, potentials: Sequence[Expression] =
     op = node.op
     if potentials:
         return Curved(graph, free, potentials)
+    if is_entropy_prior(free.rv):
+        center, weights = op.dist_params(node)
+        return LocationScale(graph, free, pt.log(center), (weights * center) ** -0.5, unit=lambda: 1.0)
     if isinstance(op, continuous.FlatRV | continuous.HalfFlatRV):
         return FlatPrior(graph, free)
     if isinstance(op, rvs.LogNormalRV) and isinstance(transform, transforms.LogTransform):

@@ -14,11 +14,12 @@ from ..core.matrices import Array
 from ..core.problem import Problem
 from .bambi import bambi_graph, is_bambi
 from .coordinates import Coordinates
+from .entropic import EntropicCoordinates, check_not_negative, suits_em
 from .frame import rows_of
 from .graph import ModelGraph, support_expression
 from .priors import Values
 from .roles import assign_roles
-from .start_checks import check_data, check_not_stuck, check_start
+from .start_checks import check_data, check_not_stuck, check_outcomes, check_start
 from .tape import Tape
 from .variables import Variables
 
@@ -78,10 +79,26 @@ class Reading:
         potentials: str | Mapping[str, str] | None = None,
         seed: int = 0,
         estimated: Mapping[str, Any] | None = None,
+        entropic: bool | None = False,
     ) -> None:
+        """``entropic=None`` takes the entropy geometry for Poisson image and raking models."""
         self.graph = model if isinstance(model, ModelGraph) else graph_of(model)
         self.variables = Variables(self.graph, start, held, potentials)
         check_data(self.variables)
+        self.coordinates: Coordinates
+        if entropic or (entropic is None and shrink is None and suits_em(self.variables)):
+            if shrink is not None:
+                raise ModelError("EM and the entropy prior shrink every variable of the mean. Leave shrink out, or use held.")
+            self.coordinates = EntropicCoordinates(self.variables, seed)
+            self.roles, self.held = self.coordinates.roles, self.coordinates.initial
+            check_outcomes(self.coordinates)
+            self.problem: Problem = self.coordinates.problem(self.held)
+            check_not_negative(self.problem)  # type: ignore[arg-type]
+        else:
+            self._read_euclidean(shrink, seed, estimated)
+        self.frame = self.coordinates.frame(self.held)
+
+    def _read_euclidean(self, shrink: Any, seed: int, estimated: Mapping[str, Any] | None) -> None:
         self.roles = assign_roles(self.variables, shrink)
         self.coordinates = coordinates = Coordinates(self.variables, self.roles, seed)
         known = self.variables.checked({} if estimated is None else estimated, "truth")
@@ -91,7 +108,6 @@ class Reading:
         if not self.roles.affine:
             check_not_stuck(coordinates, coordinates.problem(coordinates.initial))
         self.held, self.problem = hold(coordinates, known)
-        self.frame = coordinates.frame(self.held)
 
     @cached_property
     def marginal(self) -> Marginal:
@@ -141,7 +157,7 @@ class Reading:
             tape = Tape([graph.deterministics[name] for name in derived], graph.inputs)
             columns = zip(*(tape(graph.by_input(row)) for row in rows_of(values)), strict=True)
             found.update(zip(derived, map(np.stack, columns), strict=True))
-        return {name: np.array(found[name]) for name in wanted}
+        return {name: np.require(found[name], requirements="CW") for name in wanted}
 
     def many(self, fitted: Array, positions: Array) -> dict[str, Array]:
         """`values` for several points, in rows."""
@@ -152,7 +168,7 @@ class Reading:
         roles, variables, table = self.roles, self.variables, {}
         for name in self.graph.free:
             if name in roles.shrunk:
-                role, how = "shrunk", variables.priors[name].description
+                role, how = "shrunk", "entropy" if self.problem.entropic else variables.priors[name].description
                 how += ", scale set by held values" if name in roles.own_scale else ""
             elif name in roles.fitted:
                 role, how = "fitted", "at its conditional maximum"

@@ -16,7 +16,7 @@ from .variables import Variables
 
 
 def check_data(variables: Variables) -> None:
-    """Refuse outcomes that cannot occur, and parameters that are not finite at the start."""
+    """Refuse parameters that cannot be computed, or are not finite, at the start."""
     graph, point = variables.graph, variables.point
     for outcome in variables.outcomes:
         shapes = outcome.form.shapes if outcome.form else []
@@ -38,11 +38,16 @@ def check_data(variables: Variables) -> None:
                     )
 
 
+def check_outcomes(coordinates: Coordinates) -> None:
+    variables = coordinates.variables
+    for outcome, shapes in zip(variables.outcomes, coordinates.shapes, strict=True):
+        outcome.check(shapes(coordinates.graph.by_input(variables.point)))
+
+
 def check_start(coordinates: Coordinates, problem: Problem) -> None:
     """Refuse a start whose likelihood or gradient is not finite."""
     variables, graph = coordinates.variables, coordinates.graph
-    for outcome, shapes in zip(variables.outcomes, coordinates.shapes, strict=True):
-        outcome.check(shapes(graph.by_input(variables.point)))
+    check_outcomes(coordinates)
     zeros = np.zeros(problem.predictor.n_fitted), np.zeros(problem.predictor.n_shrunk)
     eta, jacobian = problem.predictor(*zeros), problem.predictor.jacobian(*zeros)
     for outcome, (block, part) in zip(variables.outcomes, problem.likelihood.split(eta), strict=True):

@@ -15,7 +15,9 @@ from scipy import sparse
 
 from ..core import matrices
 from ..core.curvature import Eigen
+from ..core.entropy.problem import EntropicProblem
 from ..core.matrices import Array
+from .distributions import entropy_prior
 from .graph import Expression, substitute
 from .priors import LocationScale, Prior
 from .reading import Reading
@@ -182,11 +184,20 @@ def _needs_start(reading: Reading) -> bool:
 
 
 def centered(reading: Reading, scale: float) -> pm.Model:
-    """The model whose shrunk variables have the prior ``N(start, scale² M)``."""
+    """The model whose shrunk variables have the centred prior of their geometry, at ``scale``."""
 
     def shrink(builder: Builder, name: str, flat_part: Any) -> None:
         size = reading.variables.priors[name].size
-        if scale == 0:
+        if isinstance(problem := reading.problem, EntropicProblem):
+            part, start = reading.coordinates.shrunk_slices[name], reading.variables.point[name]
+            if scale == 0:
+                builder.define(name, start)
+                return
+            with builder.model:
+                weights = problem.weights[part].reshape(start.shape) / scale**2
+                variable = entropy_prior(name, start, weights, dims=reading.graph.dims.get(name))
+            builder.memo[reading.graph.free[name].value] = variable
+        elif scale == 0:
             builder.place_white(name, pt.zeros(size), flat_part)
         elif np.isinf(scale):
             builder.place_white(name, builder.vector(f"{name}_whitened", pm.Flat, size), flat_part)

@@ -53,6 +53,8 @@ def most_moved(
     labeller: Any,
 ) -> tuple[list[Element], int]:
     """The ``most`` selected elements that moved furthest from the start, and how many were selected."""
+    if "roles" not in dt.children:
+        raise ModelError("This result is from raking, and has no model's variables. Use plot_raking.")
     if var_names is None:
         roles = dt["roles"].to_dataset().to_dataframe()
         var_names, filter_vars = roles.index[roles["role"] == "shrunk"].tolist(), None

@@ -16,10 +16,14 @@ from ..plots.calibration import plot_calibration
 from ..plots.discrepancy import plot_discrepancy
 from ..plots.equivalence import plot_equivalence
 from ..plots.error import plot_error
+from ..plots.images import plot_images
 from ..plots.learning_curve import plot_learning_curve
 from ..plots.path import plot_path
+from ..plots.raking import plot_raking
 from ..plots.sensitivity import plot_sensitivity
 from ..plots.shrinkage import plot_shrinkage
+from ..plots.stream import plot_stream
+from ..plots.tradeoff import plot_tradeoff
 
 _STYLE: Any = {
     # Text stays text, so the reader's browser finds fonts for any script.
@@ -59,6 +63,16 @@ _KINDS = (
         "The error of each iterate, with posterior draws in the place of the truth. A good rule stops near the bottom.",
     ),
     _Kind(
+        "residuals", "stopping", plot_images,
+        "A grid of pictures: the data, the start, each stop and the last iterate, with residuals",
+        "Reconstructions on one grey scale. Their residuals run from -3 (blue) to 3 (red), and should look like noise.",
+    ),
+    _Kind(
+        "raking", "stopping", plot_raking,
+        "Line chart of the largest margin error against the design effect",
+        "Each sweep brings the margins closer, and pays with more variable weights.",
+    ),
+    _Kind(
         "iteration_stats", "stopping", plot_discrepancy,
         "Line charts of each rule's statistic against iteration, with its level",
         "A rule fires where its statistic falls to its level; the adjusted rule also waits until no gain is left further on. Any histograms compare your data's discrepancy with that of replicated data, draw by draw.",
@@ -94,6 +108,16 @@ _KINDS = (
         "Each rule over simulated data sets. A fixed prior is a single point in the lower panel, and a rule is a spread. 'Off' is the share that stops at the start or never.",
     ),
     _Kind(
+        "tradeoff", "stopping", plot_tradeoff,
+        "Line charts of the optimisation error and the test loss against elapsed time",
+        "The training loss keeps falling long after the test loss has stopped improving.",
+    ),
+    _Kind(
+        "stream", "stream", plot_stream,
+        "Line charts of a stream's predictive loss, rate, memory and coefficients against rows seen",
+        "Each row is predicted before it is learned from. A higher rate means a shorter memory.",
+    ),
+    _Kind(
         "learning_curve", "learning_curve", plot_learning_curve,
         "Line chart of training and test loss against the number of training rows",
         "Median loss on the training rows (dashed) and on one fixed test set (solid), with 89% bands over repeats.",
@@ -102,8 +126,13 @@ _KINDS = (
 
 
 def figures(dt: xr.DataTree) -> Iterator[Figure]:
+    groups = set(dt.children)
+    if dt.attrs.get("method") == "ipf":
+        groups = {"raking", *["iteration_stats"] * (dt.attrs["rule"] == "chi2")}
+    elif "residuals" in groups or "stream" in groups:
+        groups -= {"iterates", "estimate"}
     for kind in _KINDS:
-        if kind.group in dt.children:
+        if kind.group in groups:
             yield Figure(kind.section, kind.alt, kind.caption, _drawn(kind.plot, dt))
 
 

@@ -106,7 +106,7 @@ def _table(frame: pd.DataFrame) -> Table:
 
 
 def _tables(dt: xr.DataTree) -> dict[str, Table]:
-    kinds = ("roles", "stops", "calibration", "sensitivity", "learning_curve", "map_stats")
+    kinds = ("roles", "stops", "calibration", "sensitivity", "learning_curve", "stream", "map_stats")
     frames = {kind: summary(dt, kind=kind) for kind in kinds if kind in dt.children}
     if "stops" in frames:
         frames.pop("map_stats", None)
@@ -141,7 +141,7 @@ def _posterior_table(dt: xr.DataTree) -> pd.DataFrame:
     if not columns:
         return pd.DataFrame()
     draws = xr.Dataset({"value": (("element", "chain", "draw"), list(columns.values()))})
-    chains = dt["checks"].attrs["reference"] in ("nuts", "user")
+    chains = dt["checks"].attrs["reference"] in ("nuts", "hmc", "user")
     with warnings.catch_warnings(action="ignore"):
         frame = arviz_stats.summary(draws, kind="all" if chains else "stats", round_to="none")
     frame.index = pd.Index(list(columns), name="variable")

@@ -45,6 +45,10 @@ def _stop(dt: xr.DataTree) -> Iterator[str]:
         if np.isfinite(row.get("distance", np.nan)):
             closeness = "close" if row["distance"] < 0.35 else "fairly close" if row["distance"] < 1 else "not close"
             yield f"The stopped fit is {closeness} to that prior's mode: {row['distance']:.2f} posterior standard deviations."
+    if "design_effect" in row:
+        yield f"The margins are then off by at most {row['margin_error']:.2g} of their targets, and the design effect is {row['design_effect']:.3g}."
+    if dt.attrs.get("notes"):
+        yield dt.attrs["notes"]
     if dt.attrs.get("dispersion", 1) > 1.5:
         yield (
             f"The counts vary {dt.attrs['dispersion']:.1f} times more than their distribution allows. The default "
@@ -79,6 +83,8 @@ def _modes(dt: xr.DataTree) -> Iterator[str]:
     stats = dt["map_stats"]
     if "elpd_loo" in stats and stats["elpd_loo"].notnull().any() and "stops" not in dt.children:
         yield f"Of the scales tried, leave-one-out prefers {float(stats['elpd_loo'].idxmax()):.3g}."
+    elif dt.attrs["status"] == "stopped" and "stops" not in dt.children:
+        yield f"SGD ran for its epochs at {stats['converged'].size} scale(s)."
     elif "stops" not in dt.children:
         yield f"The mode was found at {int(stats['converged'].sum())} of {stats['converged'].size} scales."
 
@@ -112,7 +118,17 @@ def _learning_curve(dt: xr.DataTree) -> Iterator[str]:
     yield f"The learning curve's diagnosis is {dt['learning_curve'].attrs['diagnosis']}"
 
 
+def _stream(dt: xr.DataTree) -> Iterator[str]:
+    if dt["stream"].sizes["row"]:
+        last = dt["stream"].isel(row=-1)
+        yield (
+            f"Over {int(last['row']):,} rows the predictive loss is {float(last['running_loss']):.4g} a row, and "
+            f"the fit now remembers about {float(last['memory']):,.0f} rows."
+        )
+
+
 _BY_GROUP = {
+    "stream": _stream,
     "stops": _stop,
     "checks": _checks,
     "map_stats": _modes,

@@ -18,7 +18,7 @@ def storable(name: str) -> str:
 
 def coordinate(values: Sequence[Any] | Array) -> Array:
     """Numbers, naive times and booleans stay as they are; other labels become text."""
-    index = pd.Index(list(values), tupleize_cols=False)
+    index = values if isinstance(values, pd.Index) else pd.Index(list(values), tupleize_cols=False)
     if isinstance(index.dtype, np.dtype) and index.dtype.kind in "biufMm":
         return index.to_numpy()
     return text([str(value) for value in values])

@@ -26,7 +26,7 @@ def summary(dt: xr.DataTree, *, kind: str | None = None) -> pd.DataFrame:
         Any result of this package.
     kind : str, optional
         Which table: ``"stops"``, ``"calibration"``, ``"sensitivity"``, ``"learning_curve"``,
-        ``"map_stats"`` or ``"roles"``. By default the first of these that ``dt`` has.
+        ``"stream"``, ``"map_stats"`` or ``"roles"``. By default the first of these that ``dt`` has.
 
     Returns
     -------
@@ -60,7 +60,7 @@ def _plain(value: Any) -> Any:
 def reference_line(checks: xr.DataTree | xr.Dataset) -> str:
     """Where the reference posterior came from, with the diagnostics that suit it."""
     attrs = checks.attrs
-    routes = {"exact": "exact draws", "laplace": "weighted Laplace", "nuts": "NUTS", "user": "your posterior"}
+    routes = {"exact": "exact draws", "laplace": "weighted Laplace", "nuts": "NUTS", "hmc": "Hamiltonian Monte Carlo", "user": "your posterior"}
     formats = {"pareto_k": "k {:.2f}", "r_hat": "R-hat {:.2f}", "ess": "ESS {:.0f}", "divergences": "{:.0f} divergences"}
     found = [form.format(attrs[key]) for key, form in formats.items() if key in attrs]
     return f"{routes[attrs['reference']]} ({', '.join(found)})"
@@ -134,6 +134,11 @@ def _learning_curve(dt: xr.DataTree) -> pd.DataFrame:
     return grouped.mean().assign(test_loss_mcse=grouped["test_loss"].sem())
 
 
+def _stream(dt: xr.DataTree) -> pd.DataFrame:
+    frame = dt["stream"].to_dataset().drop_dims("coefficient").to_dataframe()
+    return frame.iloc[np.unique(np.linspace(0, len(frame) - 1, min(len(frame), 10)).round().astype(int))]
+
+
 def _whole(group: str) -> Any:
     return lambda dt: dt[group].to_dataset().to_dataframe()
 
@@ -143,6 +148,7 @@ _TABLES = {
     "calibration": _calibration,
     "sensitivity": _sensitivity,
     "learning_curve": _learning_curve,
+    "stream": _stream,
     "map_stats": _whole("map_stats"),
     "roles": _whole("roles"),
 }

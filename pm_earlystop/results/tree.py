@@ -26,6 +26,8 @@ _MADE_BY = {
     "comparison": "compare or study",
     "error_curve": "check_stopping or study",
     "calibration": "calibrate",
+    "stream": "Stream.result",
+    "tradeoff": "tradeoff",
     "sensitivity": "sensitivity",
     "learning_curve": "learning_curve",
 }

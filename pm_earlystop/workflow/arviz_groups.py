@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
-from scipy import stats
+from scipy import special, stats
 
+from ..core.entropy.problem import EntropicProblem
 from ..core.families import Normal
 from ..core.matrices import Array
 from ..model.frame import rows_of
@@ -42,6 +43,11 @@ def log_priors(job: Job, posterior: Posterior) -> dict[str, Array]:
     found.update(zip(own, columns.T, strict=True))
     for name in scaled:
         assert posterior.scales is not None
+        if isinstance(problem := reading.problem, EntropicProblem):
+            part, pixels = reading.coordinates.shrunk_slices[name], posterior.values[name]
+            entropy = special.kl_div(pixels.reshape(posterior.count, -1), problem.origin[part]) @ problem.weights[part]
+            found[name] = -entropy / posterior.scales**2
+            continue
         white = reading.frame.whiten(name, posterior.values)[:, : priors[name].size]
         found[name] = -np.sum(white**2, axis=1) / (2 * posterior.scales**2) - white.shape[1] * np.log(posterior.scales)
     return {graph.hidden[n].shown_as if n in graph.hidden else n: v for n, v in found.items()}

@@ -10,6 +10,7 @@ import xarray as xr
 from ..core.errors import ModelError
 from ..core.matrices import Array
 from ..core.verdicts import error_curve
+from ..model.reading import graph_of
 from ..results.labels import table, text
 from . import simulation
 from .job import Job, Options
@@ -23,7 +24,7 @@ def calibrate(
     *,
     truth: Mapping[str, Any] | None = None,
     replicates: int = 200,
-    method: Any = "flow",
+    method: Any = None,
     stop: Any = "chi2_adjusted",
     scale: float = 1.0,
     posterior: Any = None,
@@ -43,7 +44,8 @@ def calibrate(
     model : pymc.Model or bambi.Model, optional
     truth : dict, optional
         A value for every fitted and shrunk variable, and optionally the held ones. By default
-        each replicate draws its own from the reference posterior.
+        each replicate draws its own from the reference posterior. A truth outside the model is
+        given as each observed variable's mean.
     replicates : int
     method, stop, max_iter
         As in `fit`. The rules in ``stop`` are added to the usual ones.
@@ -60,7 +62,10 @@ def calibrate(
     -------
     DataTree
         With ``calibration`` over (rule, replicate), and ``true_error`` against iteration. A
-        replicate that failed has NaN, and its message in ``error``.
+        replicate that failed has NaN, and its message in ``error``. Each ``loss`` is the sum of
+        the ``approximation_error`` (the least that the model allows), the ``estimation_error``
+        (what the maximum-likelihood fit adds) and the ``optimization_error`` (what stopping adds
+        to that, negative where it helps).
 
     Examples
     --------
@@ -72,9 +77,14 @@ def calibrate(
     count = whole_number(replicates, "replicates", 1, simulation.MOST_REPLICATES)
     if not 0 < scale < np.inf:
         raise ModelError(f"scale must be a positive number, not {scale!r}.")
-    job = Job.create(model, options, method, stop, max_iter, estimated=truth)
+    graph = graph_of(model)
+    means = {name: truth[name] for name in graph.observed if truth is not None and name in truth}
+    if truth is not None and means:
+        truth = {name: truth[name] for name in truth if name not in means}
+    job = Job.create(graph, options, method, stop, max_iter, estimated=truth)
+    outside, approximation = simulation.outside_truth(job, means) if means else (None, 0.0)
     for outcome in job.reading.variables.outcomes:
-        if outcome.form is None:
+        if outcome.form is None or not job.reading.problem.likelihood.has_sampler:
             raise ModelError(
                 f"`{outcome.name}` is known only by its log-density, so its data cannot be "
                 "simulated. Use learning_curve, or a distribution from the supported families."
@@ -88,14 +98,15 @@ def calibrate(
         picks = np.linspace(0, draws.count - 1, count).astype(int)
         truths = {name: each[picks] for name, each in draws.values.items()}
     else:
-        values = simulation.true_values(job, truth)
+        values = job.reading.coordinates.held_values(job.reading.held) if means else simulation.true_values(job, truth)
         truths = {name: np.broadcast_to(v, (count, *np.shape(v))) for name, v in values.items()}
-    found = simulation.run_replicates(job, simulation.experiment(job, scale), truths, job.seed, executor)
+    found = simulation.run_replicates(job, simulation.experiment(job, scale), truths, job.seed, executor, outside)
     message = simulation.trouble(found)
     if not found.finished.any():
         raise KeyboardInterrupt if found.interrupted else ModelError(str(message))
     if message:
         warn(message)
+    at_maximum = found.outcome.pop("mle")["loss"]
     least = np.full(count, np.nan)
     least[found.finished] = [curve["loss"].min() for curve in found.curves]
 
@@ -110,8 +121,11 @@ def calibrate(
         "loss": loss,
         "regret": np.maximum(loss, 1e-300) / np.maximum(least, 1e-300),
         "excess": loss - least,
+        "optimization_error": loss - at_maximum,
     }
     calibration = table(columns, rule=text(list(found.outcome)), replicate=np.arange(count))
+    calibration["estimation_error"] = "replicate", at_maximum - approximation
+    calibration["approximation_error"] = approximation
     calibration["finished"] = "replicate", found.finished
     calibration["error"] = "replicate", text(found.errors)
     groups = {"calibration": calibration.assign_attrs(attrs), "true_error": _true_error(found.curves)}

@@ -31,7 +31,7 @@ MOST_DRAWS = 100_000
 def study(
     model: Any = None,
     *,
-    method: Any = "flow",
+    method: Any = None,
     stop: Any = "chi2_adjusted",
     posterior: Any = None,
     max_iter: int | None = None,
@@ -172,7 +172,9 @@ def _checked(
     numbers = [int(each.iteration) for each in iterates]
     columns: dict[str, Any] = dict.fromkeys(("regret", "regret_mcse", "excess", "share_poor"), np.full(len(path.stops), np.nan))
     verdicts = ["unknown"] * len(path.stops)
-    if not likelihood.has_sampler and likelihood.rows < 10:
+    if not all(block.family.calibrated for block in likelihood.blocks):
+        obstacle = "A pseudo-likelihood defines no error to judge a stop by. Use its holdout loss."
+    elif not likelihood.has_sampler and likelihood.rows < 10:
         obstacle = "The loss cannot be estimated from a log-density with so few terms. Give it one term a row."
     else:
         truths = [*rows_of(posterior.values), *([] if known is None else [known])]

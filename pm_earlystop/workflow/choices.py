@@ -9,9 +9,9 @@ from uuid import uuid4
 import numpy as np
 
 from ..core.errors import ModelError
-from ..core.methods import METHODS, Method
+from ..core.methods import METHODS, SGD, Method
 from ..core.problem import Problem
-from ..core.rules import RULES, ChiSquared, Convergence, Deviance, Iteration
+from ..core.rules import RULES, AdjustedChiSquared, ChiSquared, Convergence, Deviance, Holdout, Iteration
 
 _BUILT_IN = {kind.__name__: kind for kind in (*METHODS.values(), *RULES.values(), Convergence, Iteration)}
 _USERS_OWN: dict[str, Any] = {}
@@ -60,12 +60,19 @@ def _obstacle(rule: Any, problem: Problem) -> str | None:
     return rule.obstacle(problem) if hasattr(rule, "obstacle") else None
 
 
-def watched(chosen: list[Any], problem: Problem, everything: bool) -> dict[str, Any]:
-    """The chosen rules, then the textbook rule or, with ``everything``, all that apply."""
+def watched(chosen: list[Any], problem: Problem, method: Method, everything: bool) -> dict[str, Any]:
+    """The chosen rules, then the textbook rule or, with ``everything``, all that apply.
+
+    Deviance stands in for a chi-squared that has no meaning. Holdout stands in for the default
+    where there is no likelihood, or where SGD was chosen because the curvature is too dear.
+    """
     rules: dict[str, Any] = {}
+    blind = isinstance(method, SGD) and not problem.affordable
     for rule in chosen:
         if isinstance(rule, ChiSquared) and rule.level is None and _obstacle(rule, problem):
             rule = rule if _obstacle(Deviance(), problem) else Deviance()
+        if isinstance(rule, AdjustedChiSquared) and (_obstacle(rule, problem) or blind):
+            rule = Holdout()
         if obstacle := _obstacle(rule, problem):
             raise ModelError(f"stop={name_of(rule)!r} cannot be used: {obstacle}. Use the default rule.")
         name = name_of(rule)
@@ -73,7 +80,7 @@ def watched(chosen: list[Any], problem: Problem, everything: bool) -> dict[str, 
             name += "_"
         rules[name] = rule
     textbook = "chi2" if problem.likelihood.has_chi2 else "deviance"
-    for name in STUDIED if everything else (textbook,):
+    for name in STUDIED if everything and not blind else (textbook,):
         if name not in rules and not _obstacle(RULES[name](), problem):
             rules[name] = RULES[name]()
     return rules

@@ -8,9 +8,13 @@ import xarray as xr
 from ..core.driver import Path
 from ..core.map_solver import default_scales, mode_state
 from ..core.matching import distance, matched_scale
+from ..core.matrices import Array
+from ..core.state import State
+from ..core.watch import Stop
 from ..results.labels import table
 from ..results.tree import extended, settings_of
-from .fitting import kept_iterates, room_for
+from .fitting import image_views, kept_iterates, path_groups, room_for
+from .images import residual_group
 from .job import Job
 from .priors import map_groups
 from .runtime import progress, public
@@ -54,30 +58,42 @@ def compare(dt: xr.DataTree, model: Any = None, *, progressbar: bool = True) -> 
 
 def comparison_groups(job: Job, path: Path) -> dict[str, xr.Dataset]:
     problem = job.reading.problem
-    example = job.point(problem.start.fitted, problem.start.position)
-    iterates = kept_iterates(path, min(MOST_COMPARED, room_for(example)))
-    matched, state = np.zeros(len(iterates)), None
-    with progress("Matching scales", len(iterates), job.progressbar) as advance:
-        for i, iterate in enumerate(iterates):
-            state = job.state(iterate, state)
-            matched[i] = matched_scale(state)
-            advance(1)
-    # The scales that `stops` reports must be on the grid, to the last digit.
+    room = room_for(job.point(problem.start.fitted, problem.start.position))
+    # Without a factorisation, each mode costs about as much as a whole fit.
+    most = min(MOST_COMPARED if problem.factorized else 14, room)
+    iterates = kept_iterates(path, most)
     numbers = [int(each.iteration) for each in iterates]
-    for stop in {int(each.iteration): each for each in path.stops.values()}.values():
-        matched[numbers.index(stop.iteration)] = matched_scale(job.state(stop))
-    beyond = default_scales(problem, min(20, room_for(example)))
-    scales = np.unique([*matched, *beyond[beyond > 1.1 * matched.max()]])
-    found, groups = map_groups(job, scales, stats=True)
-    distances, gaps = np.zeros((2, len(iterates)))
-    for i, (iterate, j) in enumerate(zip(iterates, np.searchsorted(scales, matched), strict=True)):
-        state, mode = job.state(iterate), mode_state(problem, scales[j], found.fitted[j], found.positions[j])
-        information = problem.start.information if problem.quadratic else mode.information
-        distances[i] = distance(information, problem.start.curvature.rank, state.position - mode.position, scales[j])
+    searched = problem.entropic or not problem.affordable
+    if searched:
+        times = [each.time for each in iterates if each.time > 0] or [1.0]
+        scales = np.append(0.0, np.geomspace(np.sqrt(min(times)) / 1.5, np.sqrt(max(times)) * 2, min(most + 10, 80)))
+    else:
+        matched = _matched_scales(job, path, iterates)
+        beyond = default_scales(problem, min(20, room)) if problem.factorized else np.zeros(0)
+        scales = np.unique([*matched, *beyond[beyond > 1.1 * matched.max()]])
+    found, groups = map_groups(job, scales, stats=problem.affordable)
+
+    def mode_at(j: int) -> State:
+        return mode_state(problem, scales[j], found.fitted[j], found.positions[j])
+
+    def gap_between(mode: State, state: State) -> float:
         divergence = problem.likelihood.divergence(mode.eta[None], state.eta[None])[0, 0]
-        gaps[i] = np.sqrt(2 * divergence / problem.likelihood.rows)
-        if not found.converged[j]:
-            distances[i] = gaps[i] = np.nan
+        return float(np.sqrt(2 * divergence / problem.likelihood.rows))
+
+    if searched:
+        table_of_distances = [
+            [distance(mode, each.position) if each.time > 0 else mode.time for each in iterates]
+            for mode in map(mode_at, range(1, scales.size))
+        ]
+        matched = scales[1 + np.argmin(table_of_distances, axis=0)] * [each.time > 0 for each in iterates]
+        groups["stops"] = path_groups(path, lambda stop: matched[numbers.index(stop.iteration)])["stops"]
+    distances, gaps = np.full((2, len(iterates)), np.nan)
+    for i, (iterate, j) in enumerate(zip(iterates, np.searchsorted(scales, matched), strict=True)):
+        if found.converged[j]:
+            mode = mode_at(j)
+            distances[i], gaps[i] = distance(mode, iterate.position), gap_between(mode, problem.restore(iterate))
+    j = np.searchsorted(scales, matched[numbers.index(next(iter(path.stops.values())).iteration)])
+    groups |= residual_group(job, image_views(path) | {"map": Stop.at(mode_at(int(j)))})
     columns = {
         "prior_scale": matched,
         "prior_scale_theory": np.sqrt([float(each.time) for each in iterates]),
@@ -87,6 +103,18 @@ def comparison_groups(job: Job, path: Path) -> dict[str, xr.Dataset]:
     groups["comparison"] = table(columns, iteration=numbers)
     if path.ending == "converged":
         groups["mle"] = job.point(path.iterates[-1].fitted, path.iterates[-1].position)
-    elif path.ending != "diverged" and problem.factorized and problem.maximum.ending == "converged":
+    elif path.ending != "diverged" and not searched and problem.factorized and problem.maximum.ending == "converged":
         groups["mle"] = job.point(problem.maximum.fitted, problem.maximum.position)
     return groups
+
+
+def _matched_scales(job: Job, path: Path, iterates: list[Stop]) -> Array:
+    problem, stops = job.reading.problem, {int(stop.iteration) for stop in path.stops.values()}
+    matched, nearby = np.zeros(len(iterates)), None
+    with progress("Matching scales", len(iterates), job.progressbar) as advance:
+        for i, iterate in enumerate(iterates):
+            # A stop gets its own curvature, so that its scale is the one that `stops` reports.
+            state = problem.restore(iterate, None if iterate.iteration in stops else nearby)
+            matched[i], nearby = matched_scale(state), state.nearby
+            advance(1)
+    return matched

@@ -1,5 +1,6 @@
 """The truncated fit."""
 
+from collections.abc import Callable
 from typing import Any, Unpack
 
 import numpy as np
@@ -9,6 +10,7 @@ from ..core.driver import KEPT_ENTRIES, Path
 from ..core.matching import matched_scale
 from ..core.watch import Stop
 from ..results.labels import table, text
+from .images import residual_group
 from .job import Job, Options
 from .runtime import public, warn
 
@@ -17,7 +19,7 @@ from .runtime import public, warn
 def fit(
     model: Any = None,
     *,
-    method: Any = "flow",
+    method: Any = None,
     stop: Any = "chi2_adjusted",
     max_iter: int | None = None,
     **options: Unpack[Options],
@@ -32,8 +34,9 @@ def fit(
     ----------
     model : pymc.Model or bambi.Model, optional
         By default the model of the enclosing ``with`` block. It is never changed.
-    method : str or Method
-        ``"flow"``, ``"gd"``, ``"cg"``, ``"lbfgs"``, or an object.
+    method : str or Method, optional
+        ``"flow"``, ``"gd"``, ``"cg"``, ``"lbfgs"``, ``"em"``, ``"sgd"``, or an object. By default
+        the flow, or EM for a non-negative Poisson image model.
     stop : str, int, None, Rule or list of these
         ``"chi2_adjusted"``, ``"chi2"``, ``"chi2_df"``, ``"deviance"``, ``"loo"``, ``"holdout"``,
         an iteration, None for convergence, or an object. Of several, the first decides the
@@ -86,28 +89,35 @@ def room_for(example: xr.Dataset) -> int:
     return max(KEPT_ENTRIES // sum(each.size for each in example.data_vars.values()), 4)
 
 
+def path_groups(path: Path, scale_of: Callable[[Stop], float]) -> dict[str, xr.Dataset]:
+    stats, stops = dict(path.stats), list(path.stops.values())
+    scales = {number: scale_of(stop) for number, stop in {int(s.iteration): s for s in stops}.items()}
+    columns = {
+        "iteration": [int(stop.iteration) for stop in stops],
+        "reached": [bool(each) for each in path.reached.values()],
+        "time": [float(stop.time) for stop in stops],
+        "prior_scale": [float(scales[int(stop.iteration)]) for stop in stops],
+    }
+    return {
+        "iteration_stats": table(stats, iteration=stats.pop("iteration")),
+        "stops": table(columns, rule=text(list(path.stops))).assign_attrs(ending=path.ending),
+    }
+
+
+def image_views(path: Path) -> dict[str, Stop]:
+    return {f"iteration {stop.iteration}": stop for stop in (*path.stops.values(), path.iterates[-1])}
+
+
 def fit_result(job: Job, path: Path, everything: bool, quiet: bool = False) -> xr.DataTree:
     rule = next(iter(path.stops))
     chosen, status = path.stops[rule], path.status(rule)
     estimate = job.point(chosen.fitted, chosen.position)
     iterates = kept_iterates(path, room_for(estimate))
-    stats = dict(path.stats)
-    stops = list(path.stops.values())
-    scales = {int(stop.iteration): stop for stop in stops}
-    scales = {number: matched_scale(job.state(stop)) for number, stop in scales.items()}
     groups = {
         "estimate": estimate,
         "iterates": job.points(*stacked(iterates), iteration=[int(i.iteration) for i in iterates]),
-        "iteration_stats": table(stats, iteration=stats.pop("iteration")),
-        "stops": table(
-            {
-                "iteration": [int(stop.iteration) for stop in stops],
-                "reached": [bool(each) for each in path.reached.values()],
-                "time": [float(stop.time) for stop in stops],
-                "prior_scale": [float(scales[int(stop.iteration)]) for stop in stops],
-            },
-            rule=text(list(path.stops)),
-        ).assign_attrs(ending=path.ending),
+        **path_groups(path, lambda stop: matched_scale(job.reading.problem.restore(stop))),
+        **residual_group(job, image_views(path)),
     }
     attrs = {"status": status, "iteration": int(chosen.iteration), "rule": rule}
     if "chi2_adjusted" in path.stops:

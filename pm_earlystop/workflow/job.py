@@ -11,10 +11,10 @@ import xarray as xr
 from ..core.driver import Path, run
 from ..core.errors import ModelError
 from ..core.matrices import Array
-from ..core.methods import Method
-from ..core.state import State
-from ..core.watch import Stop
+from ..core.methods import ExpectationMaximization, GradientFlow, Method
+from ..model.entropic import has_convolution, has_entropy_prior
 from ..model.graph import ModelGraph
+from ..model.priors import Values
 from ..model.reading import Reading, graph_of
 from ..results import tree
 from ..results.labels import Labels, storable, table, text
@@ -71,7 +71,7 @@ class Job:
     ) -> "Job":
         if unknown := sorted(options.keys() - Options.__optional_keys__):
             raise TypeError(f"Unexpected keyword argument {unknown[0]!r}.")
-        method, chosen = choices.as_method(method), choices.as_rules(stop)
+        method, chosen = method if method is None else choices.as_method(method), choices.as_rules(stop)
         max_iter = None if max_iter is None else whole_number(max_iter, "max_iter", 0)
         seed = seed_from(options.get("random_seed"))
         reading = Reading(
@@ -82,24 +82,26 @@ class Job:
             potentials=options.get("potentials"),
             seed=seed,
             estimated=estimated,
+            entropic=None if method is None else getattr(method, "entropic", False),
         )
+        if method is None:
+            # One full step of EM nearly solves a raking model, which would leave no path.
+            raking = has_entropy_prior(reading.variables) and not has_convolution(reading.variables)
+            step = 0.05 if raking else 1.0
+            method = ExpectationMaximization(step) if reading.problem.entropic else GradientFlow()
         return cls(reading, options, seed, method, chosen, max_iter)
 
     @classmethod
     def resume(cls, dt: xr.DataTree, model: Any, progressbar: bool = True) -> "Job":
         """The job that made ``dt``, with its held values taken from it."""
         tree.require(dt, "estimate", "iteration_stats")
+        if "roles" not in dt.children:
+            raise ModelError("This result is from raking, which has no model. Use pes.study(pes.raking_model(...)).")
         settings, graph = tree.settings_of(dt), graph_of(model)
         estimate = stored_values(dt["estimate"], graph)
         start = stored_values(dt["start"], graph)
-        options = Options(
-            start={name: start[name] for name in settings["start"]},
-            shrink=settings["shrink"],
-            held={name: estimate[name] for name in settings["held"]},
-            potentials=settings["potentials"],
-            random_seed=int(dt.attrs["seed"]),
-            progressbar=progressbar,
-        )
+        options = cls.options_from(settings, start, estimate, int(dt.attrs["seed"]))
+        options["progressbar"] = progressbar
         max_iter = settings["max_iter"]
         if dt["stops"].attrs["ending"] == "interrupted":
             max_iter = int(dt["iteration_stats"]["iteration"][-1])
@@ -114,8 +116,12 @@ class Job:
     def labels(self) -> Labels:
         return Labels(self.reading.graph.dims, self.reading.graph.coords)
 
+    def require_normal_prior(self, verb: str) -> None:
+        if self.reading.problem.entropic:
+            raise ModelError(f'{verb} works with the normal prior only. Use method="flow", or map_path(prior="entropy").')
+
     def rules(self, everything: bool) -> dict[str, Any]:
-        return choices.watched(self.chosen, self.reading.problem, everything)
+        return choices.watched(self.chosen, self.reading.problem, self.method, everything)
 
     def run(self, everything: bool) -> Path:
         """Run to the chosen stops or, with ``everything``, well past every rule's."""
@@ -125,8 +131,8 @@ class Job:
                 self.reading.problem,
                 self.method,
                 rules,
-                until=None if everything else list(rules)[: len(self.chosen)],
-                past=everything,
+                until=list(rules)[: len(self.chosen)],
+                beyond="well past" if everything else "nothing",
                 max_iter=self.max_iter,
                 observe=lambda state: advance(1),
             )
@@ -139,12 +145,6 @@ class Job:
             raise different_model("its likelihood or priors give another path")
         return path
 
-    def state(self, stop: Stop, near: State | None = None) -> State:
-        problem = self.reading.problem
-        eta = problem.predictor(stop.fitted, stop.position)
-        nearby = near.nearby if near else None
-        return State(problem, stop.position, stop.fitted, eta, stop.iteration, stop.time, nearby)
-
     def point(self, fitted: Array, position: Array) -> xr.Dataset:
         return self.labels.dataset(self.reading.shown(self.reading.values(fitted, position)))
 
@@ -152,11 +152,10 @@ class Job:
         values = self.reading.shown_many(self.reading.many(fitted, positions), names)
         return self.labels.dataset(values, **leading)
 
-    def result(self, groups: Mapping[str, xr.Dataset], extra: Mapping[str, Any], **attrs: Any) -> xr.DataTree:
-        """``groups`` with what every result carries. ``extra`` are the verb's own settings."""
-        reading, variables, shrink = self.reading, self.reading.variables, self.options.get("shrink")
-        potentials = self.options.get("potentials")
-        settings = {
+    def settings(self) -> dict[str, Any]:
+        """What a result stores, as JSON, to make this job again."""
+        variables, shrink, potentials = self.reading.variables, self.options.get("shrink"), self.options.get("potentials")
+        return {
             "method": choices.stored(self.method),
             "stop": [choices.stored(rule) for rule in self.chosen],
             "max_iter": self.max_iter,
@@ -165,7 +164,21 @@ class Job:
             "held": list(variables.fixed),
             "potentials": dict(potentials) if isinstance(potentials, Mapping) else potentials,
         }
-        roles = reading.role_table()
+
+    @staticmethod
+    def options_from(settings: Mapping[str, Any], start: Values, held: Values, seed: int) -> Options:
+        return Options(
+            start={name: start[name] for name in settings["start"]},
+            shrink=settings["shrink"],
+            held={name: held[name] for name in settings["held"]},
+            potentials=settings["potentials"],
+            random_seed=seed,
+        )
+
+    def result(self, groups: Mapping[str, xr.Dataset], extra: Mapping[str, Any], **attrs: Any) -> xr.DataTree:
+        """``groups`` with what every result carries. ``extra`` are the verb's own settings."""
+        reading, variables = self.reading, self.reading.variables
+        roles, start = reading.role_table(), reading.problem.start
         role, treatment, size = zip(*roles.values(), strict=True)
         observed = {o.name: o.data for o in variables.outcomes if o.rv is not None}
         common = {
@@ -173,11 +186,12 @@ class Job:
                 {"role": text(role), "treatment": text(treatment), "size": size},
                 variable=text([storable(name) for name in roles]),
             ).assign_attrs(likelihood=", ".join(o.description for o in variables.outcomes)),
-            "start": self.labels.dataset(reading.shown(reading.frame.values(reading.frame.zeros()) | variables.start)),
+            "start": self.labels.dataset(reading.shown(reading.values(start.fitted, start.position) | variables.start)),
             "observed_data": self.labels.dataset({n: np.array(y) for n, y in observed.items()}),
         }
         attrs = {"method": choices.name_of(self.method), "rows": reading.problem.likelihood.rows} | attrs
-        return tree.build({**groups, **common}, {**settings, **extra}, self.seed, **attrs)
+        attrs["prior"] = "entropy" if reading.problem.entropic else "normal"
+        return tree.build({**groups, **common}, self.settings() | dict(extra), self.seed, **attrs)
 
 
 def different_model(reason: str) -> ModelError:

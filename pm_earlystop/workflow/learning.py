@@ -91,6 +91,7 @@ def learning_curve(
     if ordered and groups is not None:
         raise ModelError("Give groups or ordered=True, not both.")
     job = Job.create(model, options, method, stop)
+    job.require_normal_prior("learning_curve")
     likelihood, rng = job.reading.problem.likelihood, np.random.default_rng(stream(job.seed, "splits"))
     if likelihood.rows < 4:
         raise ModelError(f"A learning curve needs at least 4 rows, and the likelihood has {likelihood.rows}.")
@@ -106,7 +107,7 @@ def learning_curve(
         codes = group_codes(groups, likelihood.rows)
         orders = [o[np.argsort(rng.permutation(codes.max() + 1)[codes[o]], kind="stable")] for o in orders]
     counts = _sizes(sizes, train.size)
-    fitter = _Fitter(job.reading.coordinates, job.method, job.chosen[0], scale, test)
+    fitter = _Fitter(job.reading.coordinates, job.method, next(iter(job.rules(False).values())), scale, test)
     # Every repeat of the full training set is the same fit.
     cells = [(i, r) for i, n in enumerate(counts) for r in range(1 if n == train.size else repeats)]
     with progress("Fitting subsets", len(cells), job.progressbar) as advance:

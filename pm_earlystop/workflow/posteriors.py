@@ -14,6 +14,8 @@ from arviz_stats.base import array_stats
 from scipy import special
 
 from ..core.curvature import Eigen
+from ..core.entropy.problem import EntropicProblem
+from ..core.entropy.sampling import WARM_UP, entropy_draws
 from ..core.errors import ModelError
 from ..core.marginal import GaussianMarginal, Marginal, marginal_mode
 from ..core.matrices import Array
@@ -65,7 +67,8 @@ class Posterior:
 def default_draws(job: Job) -> int:
     reading = job.reading
     size = sum(value.size for value in reading.shown(reading.variables.point).values())
-    return int(np.clip(DRAW_BUDGET // max(size, reading.problem.likelihood.size), 120, 1000))
+    most = 1000 if reading.problem.factorized else 200
+    return int(np.clip(DRAW_BUDGET // max(size, reading.problem.likelihood.size), 120, most))
 
 
 def smoothed(log_weights: Array) -> tuple[Array, float]:
@@ -102,6 +105,10 @@ def reference_posterior(job: Job, posterior: Any, draws: int | None, seed: int) 
         raise ModelError(f"posterior must be a DataTree of draws, or one of {ROUTES}; got {posterior!r}.")
     reading, rng = job.reading, np.random.default_rng(stream(seed, "posterior"))
     count = -(-(draws or default_draws(job)) // CHAINS) * CHAINS
+    if isinstance(reading.problem, EntropicProblem):
+        if posterior is not None:
+            raise ModelError("An entropy prior has its own sampler. Leave posterior out, or pass your own draws.")
+        return _entropic(job, reading.problem, draws, rng)
     scaled = [name for name in reading.roles.shrunk if name not in reading.roles.own_scale]
     found = _exact(job, count, rng) if posterior in (None, "exact") else None
     if found is None and posterior in (None, "laplace"):
@@ -139,6 +146,22 @@ def _exact(job: Job, count: int, rng: np.random.Generator) -> Posterior | None:
     return Posterior("exact", natural_draws(coordinates, draws), {"ess": count}, scales=draws.scales)
 
 
+def _entropic(job: Job, problem: EntropicProblem, draws: int | None, rng: np.random.Generator) -> Posterior:
+    size = problem.origin.size
+    length = -(-(draws or (1600 if size <= 500 else 400 if size <= 20_000 else 240)) // CHAINS)
+    with progress("Drawing from the posterior", WARM_UP + length, job.progressbar) as advance:
+        positions, scale = entropy_draws(problem, CHAINS, length, rng, advance)
+    # The fitted means are what the loss depends on, so theirs is the mixing that matters.
+    probes = np.linspace(0, problem.likelihood.size - 1, 100).astype(int)
+    means = np.array([problem.mean(chain)[:, probes] for chain in positions]).transpose(2, 0, 1)
+    means = means[np.ptp(means, axis=(1, 2)) > 0]
+    diagnostics = {"ess": np.median(array_stats.ess(means)), "r_hat": np.quantile(array_stats.rhat(means), 0.9)}
+    count = min(length, max(DRAW_BUDGET // size // CHAINS, 10))
+    kept = positions[:, np.linspace(0, length - 1, count).astype(int)].reshape(-1, size)
+    values = job.reading.many(np.zeros((len(kept), 0)), kept)
+    return Posterior("hmc", values, diagnostics, scales=np.full(len(kept), scale))
+
+
 def _laplace(job: Job, target: Target, count: int, rng: np.random.Generator, insist: bool) -> Posterior | None:
     if not target.reachable(held_free=True):
         return None
@@ -150,6 +173,9 @@ def _laplace(job: Job, target: Target, count: int, rng: np.random.Generator, ins
             mode, spread = marginal_mode(density)
         except ModelError:
             return None
+    if not job.reading.problem.factorized:
+        # So many directions pin the hyperparameters down, and each further value costs a fit.
+        spread = np.zeros(mode.size)
     if not insist and laplace_misfit(density, mode, rng) > 2.0:
         return None
     problem = density.base
@@ -159,19 +185,21 @@ def _laplace(job: Job, target: Target, count: int, rng: np.random.Generator, ins
         points = max(points, 256)
     elif not problem.affine:
         points = max(points // 2, min(points, 64))
+    if not spread.any():
+        points, pool = 1, count if problem.quadratic else pool
     with progress("Drawing from the posterior", points * 3 // 2, job.progressbar) as advance:
         draws = laplace_draws(density, mode, spread, points, -(-pool // points), rng, advance)
     assert draws.log_weights is not None
     log_weights = draws.log_weights + target.log_corrections(draws)
     which = np.unique(np.column_stack([draws.held, draws.scales]), axis=0, return_inverse=True)[1]
-    if problem.quadratic and not target.corrected and mode.size:
+    if problem.quadratic and not target.corrected and spread.any():
         # Draws that share hyperparameters share a weight, and ties would mislead the tail fit.
         weights, pareto_k = smoothed(log_weights[np.unique(which, return_index=True)[1]])
         weights = weights[which] / weights[which].sum()
     else:
         weights, pareto_k = smoothed(log_weights)
     ess = 1 / np.sum(weights**2)
-    if mode.size and 1 / np.sum(np.bincount(which, weights) ** 2) < 25:
+    if spread.any() and 1 / np.sum(np.bincount(which, weights) ** 2) < 25:
         ess = 1 / np.sum(np.bincount(which, weights) ** 2)
     kept: Draws = draws.take(resample(weights, count, rng))
     diagnostics = {"pareto_k": pareto_k, "ess": min(ess, count)}

@@ -11,12 +11,13 @@ import xarray as xr
 from ..core.closed_form import FilteredState
 from ..core.driver import KEPT_ENTRIES
 from ..core.errors import ModelError
-from ..core.map_solver import MapPath, default_scales, mode_state, mode_stats, solve_scales
+from ..core.map_solver import MapPath, default_scales, mode_at_level, mode_state, mode_stats, solve_scales
 from ..core.matrices import Array
-from ..core.methods import GradientAscent, GradientFlow
+from ..core.methods import SGD, GradientAscent, GradientFlow
 from ..model import surgery
 from ..results.labels import table
 from ..results.tree import settings_of
+from . import choices
 from .job import Job, Options
 from .runtime import progress, public, warn
 
@@ -33,9 +34,11 @@ def as_scales(scales: Any) -> Array:
     return found[np.sort(np.unique(found, return_index=True)[1])]
 
 
-def _check_prior(prior: str) -> None:
-    if prior != "normal":
-        raise ModelError(f'prior must be "normal", not {prior!r}.')
+def _method_for(prior: str) -> str:
+    """A method of the geometry that ``prior`` belongs to."""
+    if prior not in ("normal", "entropy"):
+        raise ModelError(f'prior must be "normal" or "entropy", not {prior!r}.')
+    return "em" if prior == "entropy" else "flow"
 
 
 @public
@@ -53,7 +56,10 @@ def centered_model(
     model : pymc.Model or bambi.Model, optional
     scale : float
         :math:`s`. With the default start, 1 is your own normal prior.
-    prior : {"normal"}
+    prior : {"normal", "entropy"}
+        The entropy prior is for positive variables that a non-negative operator maps to the
+        mean: :math:`\log p = -\sum_j c_j [x_j \log(x_j / x^0_j) - x_j + x^0_j] / s^2`, where
+        :math:`c` holds the operator's column sums.
     **options
         See `Options`.
 
@@ -68,12 +74,12 @@ def centered_model(
     >>> [variable.name for variable in centered.free_RVs]
     ['intercept', 'beta']
     """
-    _check_prior(prior)
+    method = _method_for(prior)
     if isinstance(scale, xr.DataArray | np.ndarray) and scale.size == 1:
         scale = scale.item()
     if not isinstance(scale, Real) or not scale >= 0:
         raise ModelError(f"scale must be one number that is not negative; got {scale!r}.")
-    return surgery.centered(Job.create(model, options).reading, float(scale))
+    return surgery.centered(Job.create(model, options, method).reading, float(scale))
 
 
 @public
@@ -124,6 +130,7 @@ def map_path(
     *,
     scales: Sequence[float] | Array | float | None = None,
     prior: str = "normal",
+    chi2_level: float | None = None,
     solver: Any = None,
     stats: bool = True,
     **options: Unpack[Options],
@@ -136,9 +143,15 @@ def map_path(
     scales : sequence of float, optional
         0 gives the start and infinity the maximum likelihood. By default, 40 that run from
         nearly the one to nearly the other.
-    prior : {"normal"}
-    solver : None
-        The exact solver.
+    prior : {"normal", "entropy"}
+        The second gives maximum-entropy reconstructions.
+    chi2_level : float, optional
+        In place of ``scales``, find the one mode whose chi-squared is this. With the entropy
+        prior that is the classic constrained form (Gull and Daniell 1978): the image of greatest
+        entropy among those with that chi-squared.
+    solver : SGD, optional
+        By default the modes are exact. ``pes.SGD(epochs=5)`` is Bottou's regularised SGD. It
+        runs for its epochs and tests nothing, so ``converged`` is False and the status "stopped".
     stats : bool
         False leaves out ``df``, ``elpd_loo`` and ``log_evidence``, which need the Hessian at
         each scale.
@@ -157,26 +170,45 @@ def map_path(
     >>> float(dt["map_stats"]["elpd_loo"].idxmax())
     0.1
     """
-    _check_prior(prior)
-    if solver is not None:
-        raise ModelError(f"solver must be None, not {solver!r}.")
+    method = _method_for(prior)
+    solver = SGD() if isinstance(solver, str) and solver.lower() == "sgd" else solver
+    if solver is not None and (not isinstance(solver, SGD) or prior != "normal"):
+        raise ModelError(f'solver must be None or, with prior="normal", pes.SGD(...); got {solver!r}.')
+    if chi2_level is not None and (scales is not None or solver is not None):
+        raise ModelError("Give chi2_level without scales or solver: it decides the scale.")
     grid = None if scales is None else as_scales(scales)
-    job = Job.create(model, options)
-    grid = default_scales(job.reading.problem) if grid is None else grid
-    found, groups = map_groups(job, grid, stats)
-    if failed := found.scales[~found.converged].tolist():
+    job = Job.create(model, options, method)
+    if chi2_level is not None:
+        found = mode_at_level(job.reading.problem, chi2_level)
+        found, groups = map_groups(job, found.scales, stats, found)
+    else:
+        grid = default_scales(job.reading.problem) if grid is None else grid
+        found = None if solver is None else _by_sgd(job, solver, grid)
+        found, groups = map_groups(job, grid, stats and (solver is None or job.reading.problem.affordable), found)
+    if failed := found.scales[~(found.converged if solver is None else np.isfinite(found.positions).all(axis=1))].tolist():
         shown = ", ".join(f"{scale:.3g}" for scale in failed[:5])
         warn(
             f"The mode was not found at {len(failed)} scale(s), such as {shown}; see "
             "map_stats['converged']. Use smaller scales, or give another start."
         )
-    return job.result(groups, {"prior": prior}, status="max_iter" if failed else "converged")
+    settings = {"prior": prior, "solver": solver and choices.stored(solver)}
+    return job.result(groups, settings, status="max_iter" if failed else "converged" if solver is None else "stopped")
 
 
-def map_groups(job: Job, scales: Array, stats: bool) -> tuple[MapPath, dict[str, xr.Dataset]]:
+def _by_sgd(job: Job, solver: SGD, scales: Array) -> MapPath:
+    problem, points = job.reading.problem, []
+    with progress("Running SGD", scales.size, job.progressbar) as advance:
+        for scale in scales:
+            points.append(solver.solve(problem, scale) if scale else (problem.start.fitted, problem.start.position))
+            advance(1)
+    fitted, positions = map(np.stack, zip(*points, strict=True))
+    return MapPath(scales, fitted, positions, scales == 0)
+
+
+def map_groups(job: Job, scales: Array, stats: bool, found: MapPath | None = None) -> tuple[MapPath, dict[str, xr.Dataset]]:
     problem, reading = job.reading.problem, job.reading
     with progress("Finding modes", scales.size * (1 + stats), job.progressbar) as advance:
-        found = solve_scales(problem, scales, advance)
+        found = found or solve_scales(problem, scales, advance)
         columns = _fit_stats(job, found)
         rows = []
         for each in zip(scales, found.fitted, found.positions, strict=True) if stats else ():

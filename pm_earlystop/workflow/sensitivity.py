@@ -91,6 +91,7 @@ def sensitivity(
     if not all(0 < each < np.inf for each in (*powers, *(() if grid is None else grid))):
         raise ModelError("scales and powers must be positive and finite.")
     job = Job.create(model, options, method, stop)
+    job.require_normal_prior("sensitivity")
     reading, wanted = job.reading, Quantities(job, quantities)
     count = 2 * default_draws(job) if draws is None else whole_number(draws, "draws", 200, 100_000) // 2 * 2
     grid = np.union1d(_default_grid(job) if grid is None else grid, [1.0])
@@ -99,7 +100,7 @@ def sensitivity(
     sweepers = [Sweeper.of(each.reading, wanted, count, seed) for each in centers.values()]
     path = job.run(everything=True)
     stops = {name: stop for name, stop in path.stops.items() if path.reached[name]}
-    matched = [float(matched_scale(job.state(stop))) for stop in stops.values()]
+    matched = [float(matched_scale(reading.problem.restore(stop))) for stop in stops.values()]
     singled = shrunk[:_MOST_VARIABLES] if len(shrunk) > 1 else []
     names = [reading.graph.hidden[n].shown_as if n in reading.graph.hidden else n for n in singled]
     sweeps: dict[str, tuple[dict[str, Any], list[Any]]] = {

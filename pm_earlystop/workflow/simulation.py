@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from ..core.driver import Path
 from ..core.errors import ModelError
+from ..core.families import Binomial, Gamma, NegativeBinomial, Normal, Poisson
+from ..core.likelihood import Likelihood
 from ..core.marginal import GaussianMarginal
 from ..core.matrices import Array
 from ..core.parallel import gather
@@ -24,9 +27,8 @@ MOST_REPLICATES = 100_000
 def experiment(job: Job, fixed_scale: float | None = None) -> Experiment:
     """Every rule, with the noise of a linear model estimated afresh as it was for the real data."""
     reading, noise = job.reading, None
-    density = reading.marginal
-    if reading.held.size and isinstance(density, GaussianMarginal) and reestimable(reading.problem):
-        noise = NoiseEstimator.around(density)
+    if reading.held.size and reestimable(reading.problem) and isinstance(reading.marginal, GaussianMarginal):
+        noise = NoiseEstimator.around(reading.marginal)
     return Experiment(reading.problem, job.method, job.rules(True), job.max_iter, noise, fixed_scale)
 
 
@@ -36,7 +38,10 @@ def default_replicates(plan: Experiment, path: Path) -> int:
     rows, size = problem.likelihood.size, problem.predictor.n_shrunk
     if plan.batches:
         return int(np.clip(2e11 // (steps * rows * min(rows, size)), 40, 200))
-    work = steps * (4e6 * (1 if problem.affine else 4) + rows * (2000 + 3 * min(size, 2500) * min(rows, size, 500)))
+    if problem.entropic:
+        work = steps * (2e6 + 1500 * (rows + size))
+    else:
+        work = steps * (4e6 * (1 if problem.affine else 4) + rows * (2000 + 3 * min(size, 2500) * min(rows, size, 500)))
     return 0 if work > 3e11 else int(np.clip(1.2e10 // work, 20, 200))
 
 
@@ -47,6 +52,27 @@ def true_values(job: Job, truth: Any) -> dict[str, Array]:
     if missing := [n for n in (*reading.roles.fitted, *reading.roles.shrunk) if n not in given]:
         raise ModelError(f"truth has no value for `{missing[0]}`. Give one for every fitted and shrunk variable.")
     return {**reading.frame.known, **given}
+
+
+def outside_truth(job: Job, means: Mapping[str, Any]) -> tuple[Array, float]:
+    """The predictor of a truth given as the outcomes' means, and the least loss that the model can reach."""
+    reading, parts = job.reading, []
+    problem, blocks = reading.problem, []
+    for outcome, block in zip(reading.variables.outcomes, problem.likelihood.blocks, strict=True):
+        linear = type(block.family) in (Normal, Binomial, Poisson, NegativeBinomial, Gamma)
+        if outcome.name not in means or not linear or np.shape(means[outcome.name]) != outcome.data.shape:
+            raise ModelError(
+                f"truth must give a mean of shape {outcome.data.shape} for `{outcome.name}`, which must be a Normal, "
+                "logistic or log-linear outcome. Otherwise give the truth as values of the free variables."
+            )
+        mean = np.ravel(means[outcome.name]).astype(float)
+        parts.append({"identity": mean, "log": np.log(mean), "logit": special.logit(mean / getattr(block.family, "trials", 1))}[outcome.link])
+        blocks.append(replace(block, y=mean))
+    eta = np.concatenate(parts)
+    if not np.isfinite(eta).all():
+        raise ModelError("truth holds a mean that is outside the range of its distribution.")
+    nearest = problem.with_outcomes(Likelihood(blocks)).maximum
+    return eta, float(problem.likelihood.divergence(eta[None], nearest.eta[None])[0, 0])
 
 
 def true_predictor(job: Job, values: Values) -> Array:
@@ -68,9 +94,9 @@ class Replicates:
 
 
 def run_replicates(
-    job: Job, plan: Experiment, truths: Mapping[str, Array], seed: int, executor: Executor | None
+    job: Job, plan: Experiment, truths: Mapping[str, Array], seed: int, executor: Executor | None, outside: Array | None = None
 ) -> Replicates:
-    """One simulated data set for each row of ``truths``."""
+    """One simulated data set for each row of ``truths``, or from the predictor ``outside``."""
     reading, rows = job.reading, list(rows_of(truths))
     noises = np.ones(len(rows))
     if plan.noise is not None:
@@ -81,7 +107,8 @@ def run_replicates(
     predictor, noise = reading.coordinates.eta, {n: reading.frame.known[n] for n in reading.roles.noise}
 
     def simulate(task: tuple[list[Any], Array, list[Any]]) -> Outcome:
-        return plan(np.stack([predictor({**row, **noise}) for row in task[0]]), *task[1:])
+        etas = [predictor({**row, **noise}) if outside is None else outside for row in task[0]]
+        return plan(np.stack(etas), *task[1:])
 
     with progress("Rerunning the rules", len(tasks), job.progressbar) as advance:
         harvest = gather(simulate, tasks, executor, advance)

@@ -3,8 +3,9 @@
 from .base import Family, LogDensity
 from .continuous import Beta, Gamma, LogNormal, Normal, StudentT
 from .counts import Binomial, NegativeBinomial, Poisson
+from .hinge import Hinge
 from .limited import Censored, Truncated, ZeroInflated
-from .links import Linked, Tempered
+from .links import Intensity, Linked, Pearson, Tempered
 from .vector import Multinomial, MvNormal
 
 __all__ = [
@@ -13,6 +14,8 @@ __all__ = [
     "Censored",
     "Family",
     "Gamma",
+    "Hinge",
+    "Intensity",
     "Linked",
     "LogDensity",
     "LogNormal",
@@ -20,6 +23,7 @@ __all__ = [
     "MvNormal",
     "NegativeBinomial",
     "Normal",
+    "Pearson",
     "Poisson",
     "StudentT",
     "Tempered",

@@ -25,6 +25,9 @@ class Family(ABC):
     discrete = False
     has_chi2 = True
     has_deviance = True
+    has_sampler = True
+    calibrated = True
+    """Whether the score's variance is the information, as the default rule assumes."""
     quadratic = False
     """Whether the log-density is quadratic in the predictor."""
 
@@ -50,6 +53,13 @@ class Family(ABC):
 
     @abstractmethod
     def log_density(self, y: Array, eta: Array) -> Array: ...
+
+    def kernel(self, y: Array, eta: Array) -> Array:
+        """The log-density less its `constant`, where leaving that out saves time."""
+        return self.log_density(y, eta)
+
+    def constant(self, y: Array) -> Any:
+        return 0.0
 
     @abstractmethod
     def score(self, y: Array, eta: Array) -> Array:
@@ -168,6 +178,7 @@ class LogDensity(Family):
 
     has_chi2 = False
     has_deviance = False
+    has_sampler = False
 
     def log_density(self, y: Array, eta: Array) -> Array:
         return eta

@@ -16,12 +16,18 @@ def softplus(x: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Binomial(ExponentialFamily):
+class _Counts(ExponentialFamily):
+    discrete = True
+
+    def log_density(self, y: Array, eta: Array) -> Array:
+        return np.asarray(self.kernel(y, eta) + self.constant(y))
+
+
+@dataclass(frozen=True)
+class Binomial(_Counts):
     """The predictor is the logit of the success probability. One trial is Bernoulli."""
 
     trials: Any
-
-    discrete = True
 
     @property
     def single_trial(self) -> bool:
@@ -31,16 +37,14 @@ class Binomial(ExponentialFamily):
     def may_be_overdispersed(self) -> bool:
         return not self.single_trial
 
-    def _log_choose(self, y: Array) -> Any:
+    def constant(self, y: Array) -> Any:
         if np.all(self.trials == 1):
             return 0.0
         return -np.log1p(self.trials) - special.betaln(y + 1, self.trials - y + 1)
 
-    def log_density(self, y: Array, eta: Array) -> Array:
+    def kernel(self, y: Array, eta: Array) -> Array:
         tail = np.log1p(np.exp(-np.abs(eta)))
-        return np.asarray(
-            (y - self.trials * (eta > 0)) * eta - self.trials * tail + self._log_choose(y)
-        )
+        return np.asarray((y - self.trials * (eta > 0)) * eta - self.trials * tail)
 
     def score(self, y: Array, eta: Array) -> Array:
         return y - self.mean(eta)
@@ -70,7 +74,7 @@ class Binomial(ExponentialFamily):
             return np.zeros(y.shape)
         share = y / np.maximum(self.trials, 1)
         entropy = special.xlogy(y, share) + special.xlog1py(self.trials - y, -share)
-        return np.asarray(entropy + self._log_choose(y))
+        return np.asarray(entropy + self.constant(y))
 
     def expected_deviance(self, eta: Array) -> Array:
         if self.single_trial:
@@ -86,17 +90,18 @@ class Binomial(ExponentialFamily):
 
 
 @dataclass(frozen=True)
-class Poisson(ExponentialFamily):
+class Poisson(_Counts):
     """The predictor is the log of the mean."""
-
-    discrete = True
 
     @property
     def may_be_overdispersed(self) -> bool:
         return True
 
-    def log_density(self, y: Array, eta: Array) -> Array:
-        return np.asarray(y * eta - np.exp(eta) - special.gammaln(y + 1))
+    def kernel(self, y: Array, eta: Array) -> Array:
+        return np.asarray(y * eta - np.exp(eta))
+
+    def constant(self, y: Array) -> Any:
+        return -special.gammaln(y + 1)
 
     def score(self, y: Array, eta: Array) -> Array:
         return y - np.exp(eta)
@@ -139,17 +144,17 @@ def _poisson_deviance_table() -> tuple[Array, Array]:
 
 
 @dataclass(frozen=True)
-class NegativeBinomial(ExponentialFamily):
+class NegativeBinomial(_Counts):
     """The predictor is the log of the mean; the variance is ``mean + mean**2 / alpha``."""
 
     alpha: Any
 
-    discrete = True
-
-    def log_density(self, y: Array, eta: Array) -> Array:
+    def kernel(self, y: Array, eta: Array) -> Array:
         odds = eta - np.log(self.alpha)
-        constant = -special.betaln(y + 1, self.alpha) - np.log(y + self.alpha)
-        return np.asarray(constant + y * odds - (y + self.alpha) * softplus(odds))
+        return np.asarray(y * odds - (y + self.alpha) * softplus(odds))
+
+    def constant(self, y: Array) -> Any:
+        return -special.betaln(y + 1, self.alpha) - np.log(y + self.alpha)
 
     def score(self, y: Array, eta: Array) -> Array:
         return np.asarray((y - np.exp(eta)) / (1 + np.exp(eta) / self.alpha))

@@ -9,7 +9,7 @@ from scipy import special
 
 from ..matrices import Array
 from .base import Family
-from .counts import softplus
+from .counts import Poisson, softplus
 
 type Conversion = Callable[[Array], tuple[Array, Array]]
 """From a linked predictor to the family's own predictor, with the derivative."""
@@ -136,6 +136,48 @@ class Linked(Wrapper):
                 break
             moved = np.where(outside, (moved + eta) / 2, moved)
         return moved
+
+
+@dataclass(frozen=True)
+class Intensity(Linked):
+    """Poisson counts whose predictor is the mean, without the detour through its logarithm."""
+
+    base: Family = Poisson()  # noqa: RUF009
+    convert: Conversion = _mean
+
+    def kernel(self, y: Array, eta: Array) -> Array:
+        result = eta + _SMALLEST
+        result = y * np.log(result, out=result)
+        return np.subtract(result, eta, out=result)
+
+    def constant(self, y: Array) -> Any:
+        return self.base.constant(y)
+
+    def score(self, y: Array, eta: Array) -> Array:
+        result = y / (eta + _SMALLEST)
+        return np.subtract(result, 1, out=result)
+
+    def mean(self, eta: Array) -> Array:
+        return eta
+
+    def variance(self, eta: Array) -> Array:
+        return eta
+
+
+@dataclass(frozen=True)
+class Pearson(Intensity):
+    """Minus half of Pearson's chi-squared in the place of the Poisson log-density."""
+
+    def log_density(self, y: Array, eta: Array) -> Array:
+        return -0.5 * self.chi2(y, eta)
+
+    kernel = log_density
+
+    def constant(self, y: Array) -> Any:
+        return 0.0
+
+    def score(self, y: Array, eta: Array) -> Array:
+        return np.asarray(((y / np.maximum(eta, _SMALLEST)) ** 2 - 1) / 2)
 
 
 @dataclass(frozen=True)

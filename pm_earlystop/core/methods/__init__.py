@@ -2,15 +2,19 @@
 
 from .base import Method
 from .conjugate_gradient import ConjugateGradient
+from .em import ExpectationMaximization
 from .flow import GradientFlow
 from .gradient_ascent import GradientAscent
 from .lbfgs import LBFGS
+from .sgd import SGD
 
 METHODS: dict[str, type] = {
     "flow": GradientFlow,
     "gd": GradientAscent,
     "cg": ConjugateGradient,
     "lbfgs": LBFGS,
+    "em": ExpectationMaximization,
+    "sgd": SGD,
 }
 
-__all__ = ["LBFGS", "METHODS", "ConjugateGradient", "GradientAscent", "GradientFlow", "Method"]
+__all__ = ["LBFGS", "METHODS", "SGD", "ConjugateGradient", "ExpectationMaximization", "GradientAscent", "GradientFlow", "Method"]

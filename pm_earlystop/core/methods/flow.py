@@ -31,7 +31,7 @@ class GradientFlow:
     growth: float = 1.3
 
     name = "flow"
-    batches = True
+    follows_flow = True
 
     def __post_init__(self) -> None:
         if not 1 < self.growth <= 10:

@@ -33,7 +33,7 @@ class GradientAscent:
     step_size: float | None = None
 
     name = "gd"
-    batches = True
+    follows_flow = True
 
     def __post_init__(self) -> None:
         if self.step_size is not None and not 0 < self.step_size < np.inf:

@@ -45,7 +45,7 @@ class ChiSquared:
             raise ModelError(f"level must be a number that is not negative, not {self.level}.")
 
     def obstacle(self, problem: Problem) -> str | None:
-        return _lacking(problem, "has_chi2", "Pearson chi-squared")
+        return lacking(problem, "has_chi2", "Pearson chi-squared")
 
     def threshold(self, state: State) -> Any:
         return state.problem.likelihood.expected_chi2 if self.level is None else self.level
@@ -86,7 +86,7 @@ class Deviance:
     name = "deviance"
 
     def obstacle(self, problem: Problem) -> str | None:
-        return _lacking(problem, "has_deviance", "deviance")
+        return lacking(problem, "has_deviance", "deviance")
 
     def threshold(self, state: State) -> Any:
         return state.expected_deviance
@@ -104,7 +104,7 @@ class _Level(Watch):
         return {f"{self.rule.name}_level": float(self.rule.threshold(state))}
 
 
-def _lacking(problem: Problem, trait: str, statistic: str) -> str | None:
+def lacking(problem: Problem, trait: str, statistic: str) -> str | None:
     for block in problem.likelihood.blocks:
         if not getattr(block.family, trait):
             return f"the distribution of `{block.name}` has no {statistic}"

@@ -14,6 +14,7 @@ from ..splits import split
 from ..state import State
 from ..watch import LeastLoss, Watch
 from .adjusted import nothing_left
+from .discrepancy import lacking
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class LeaveOneOut:
     name = "loo"
 
     def obstacle(self, problem: Problem) -> str | None:
-        return _too_few_rows(problem, 3)
+        return lacking(problem, "calibrated", "likelihood behind it") or _too_few_rows(problem, 3)
 
     def watch(self, problem: Problem, method: Method) -> Watch:
         return _LeastLeaveOneOut(self, problem)
@@ -50,7 +51,7 @@ class _LeastLeaveOneOut(_LeastValidation):
     def __init__(self, rule: Any, problem: Problem) -> None:
         super().__init__(rule, problem)
         # Once labels are separated the approximation falls again, though the true loss rises.
-        self.patience = 3.0 if problem.likelihood.single_trial else 10.0
+        self.patience = 3.0 if problem.likelihood.single_trial or problem.entropic else 10.0
 
     def loss(self, state: State) -> Any:
         return state.loo_loss

@@ -1,0 +1,92 @@
+"""Same-size, zero-padded convolution as a linear operator."""
+
+from functools import reduce
+
+import numpy as np
+from scipy import fft, linalg, ndimage
+from scipy.sparse.linalg import LinearOperator
+
+from .matrices import Array
+
+_BLOCK = 32
+_LONGEST_BAND = 101
+_DIRECT_WORK = 200_000
+"""Up to this many multiplications, a direct sum beats the FFT, and is exact."""
+
+
+class Convolution(LinearOperator):  # type: ignore[misc]
+    """Acts on flattened arrays of shape ``layout``.
+
+    The kernel's centre is its entry ``(size - 1) // 2``, as in ``scipy.signal.convolve``. A
+    separable kernel is applied an axis at a time, as banded matrix products; any other by FFT,
+    with its spectrum computed once.
+    """
+
+    def __init__(self, kernel: Array, layout: tuple[int, ...], mirror: "Convolution | None" = None) -> None:
+        size = int(np.prod(layout))
+        super().__init__(np.dtype(float), (size, size))
+        self.layout, self._mirror = layout, mirror
+        # With odd sides, the adjoint is the convolution with the mirrored kernel.
+        self.kernel = kernel = np.pad(kernel, [(1 - side % 2, 0) for side in kernel.shape])
+        if kernel.size * size <= _DIRECT_WORK:
+            self._apply = self._directly
+        elif kernel.ndim > 1 and max(kernel.shape) <= _LONGEST_BAND and (factors := _factors(kernel)):
+            self.bands = [linalg.convolution_matrix(each, _BLOCK).T[::-1, ::-1].copy() for each in factors]
+            self._apply = self._by_axis
+        else:
+            reach = [side // 2 for side in kernel.shape]
+            self.padded = [fft.next_fast_len(max(n + r, 2 * r + 1), real=True) for n, r in zip(layout, reach, strict=True)]
+            spread = np.pad(kernel, [(0, n - side) for n, side in zip(self.padded, kernel.shape, strict=True)])
+            self.spectrum = fft.rfftn(np.roll(spread, [-r for r in reach], range(len(reach))))
+            self._apply = self._by_fft
+
+    def _adjoint(self) -> "Convolution":
+        if self._mirror is None:
+            self._mirror = Convolution(np.flip(self.kernel), self.layout, self)
+        return self._mirror
+
+    _transpose = _adjoint
+
+    def _matvec(self, vector: Array) -> Array:
+        return self._apply(vector.reshape(1, *self.layout)).ravel()
+
+    def _matmat(self, columns: Array) -> Array:
+        return self._apply(columns.T.reshape(-1, *self.layout)).reshape(columns.shape[1], -1).T
+
+    def _directly(self, stack: Array) -> Array:
+        return np.asarray(ndimage.convolve(stack, self.kernel[None], float, "constant"))
+
+    def _by_axis(self, stack: Array) -> Array:
+        for axis, band in enumerate(self.bands):
+            length, reach = self.layout[axis], (band.shape[1] - _BLOCK) // 2
+            after = int(np.prod(self.layout[axis + 1 :]))
+            source = stack.reshape(-1, length, after) if after > 1 else stack.reshape(-1, length).T
+            result = np.empty_like(source, float)
+            for first in range(0, length, _BLOCK):
+                last = min(first + _BLOCK, length)
+                low, high = max(first - reach, 0), min(last + reach, length)
+                piece = band[: last - first, low - first + reach : high - first + reach]
+                np.matmul(piece, source[..., low:high, :], out=result[..., first:last, :])
+            stack = (result if after > 1 else result.T).reshape(stack.shape)
+        return stack
+
+    def _by_fft(self, stack: Array) -> Array:
+        workers = -1 if stack.size > 100_000 else 1
+        inside, axes = (slice(None), *map(slice, self.layout)), range(1, stack.ndim)
+        padded = np.zeros((len(stack), *self.padded))
+        padded[inside] = stack
+        values = fft.rfftn(padded, axes=axes, workers=workers)
+        values *= self.spectrum
+        values = fft.ifftn(values, axes=axes[:-1], overwrite_x=True, workers=workers)
+        return np.asarray(fft.irfft(values[inside[:-1]], self.padded[-1], workers=workers)[inside])
+
+
+def _factors(kernel: Array) -> list[Array] | None:
+    """Vectors whose outer product is ``kernel``, if there are any."""
+    peak = np.unravel_index(np.argmax(np.abs(kernel)), kernel.shape)
+    if kernel[peak] == 0:
+        return None
+    factors = [kernel[(*peak[:axis], slice(None), *peak[axis + 1 :])] / kernel[peak] for axis in range(kernel.ndim)]
+    factors[0] = factors[0] * kernel[peak]
+    exact = np.allclose(reduce(np.multiply.outer, factors), kernel, 0, 1e-14 * abs(kernel[peak]))
+    return factors if exact else None

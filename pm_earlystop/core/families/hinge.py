@@ -1,0 +1,56 @@
+"""The hinge losses as a pseudo-likelihood."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..matrices import Array
+from .base import Family, half_squared_distances
+
+ROUNDING = 1e-3
+"""The hinge's corner is rounded over this much margin, which moves its loss by at most half that."""
+
+
+@dataclass(frozen=True)
+class Hinge(Family):
+    """The predictor is the margin. The weight is the loss's own curvature, so it needs ``signs``."""
+
+    signs: Array
+    squared: bool
+
+    discrete = True
+    has_chi2 = False
+    has_deviance = False
+    has_sampler = False
+    calibrated = False
+
+    @property
+    def single_trial(self) -> bool:
+        return True
+
+    def log_density(self, y: Array, eta: Array) -> Array:
+        shortfall = 1 - self.signs * eta
+        if self.squared:
+            return -(np.maximum(shortfall, 0) ** 2)
+        return np.asarray(-(shortfall + np.hypot(shortfall, ROUNDING)) / 2)
+
+    def score(self, y: Array, eta: Array) -> Array:
+        shortfall = 1 - self.signs * eta
+        if self.squared:
+            return np.asarray(2 * self.signs * np.maximum(shortfall, 0))
+        return np.asarray(self.signs * (1 + shortfall / np.hypot(shortfall, ROUNDING)) / 2)
+
+    def weight(self, eta: Array) -> Array:
+        """With a little more where the loss is straight, so that Newton steps stay finite."""
+        shortfall = 1 - self.signs * eta
+        if self.squared:
+            return np.where(shortfall > 0, 2.0, 1e-8)
+        radius = np.hypot(shortfall, ROUNDING)
+        return np.asarray((ROUNDING**2 / radius**2 + 0.02) / (2 * radius))
+
+    def mean(self, eta: Array) -> Array:
+        return eta
+
+    def divergence(self, truths: Array, fits: Array) -> Array:
+        """Half the squared distance between margins."""
+        return half_squared_distances(truths, fits)

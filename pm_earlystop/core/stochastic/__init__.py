@@ -1,0 +1,1 @@
+"""Learning from one row at a time."""
