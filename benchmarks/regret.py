@@ -40,4 +40,6 @@ if __name__ == "__main__":
                     seeds = range(100 if method == "flow" else 20)
                     found = [regret(seed, family, case, method) for seed in seeds]
                     middle, high = np.quantile(found, [0.5, 0.9])
-                    print(f"| {method} | {family} | {case} | {middle:.2f} | {high:.2f} |", flush=True)
+                    print(
+                        f"| {method} | {family} | {case} | {middle:.2f} | {high:.2f} |", flush=True
+                    )

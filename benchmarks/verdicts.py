@@ -29,7 +29,9 @@ def measure(family, rows, columns, signal, count):
         for _, row in pes.summary(dt).query("reached").iterrows():
             regret = float(true.sel(iteration=row["iteration"]) / true.min())
             if regret > 1.5:
-                found["poor"].append(row["verdict"] == ("early" if row["iteration"] < best else "late"))
+                found["poor"].append(
+                    row["verdict"] == ("early" if row["iteration"] < best else "late")
+                )
             elif regret < 1.1:
                 found["good"].append(row["verdict"] != "ok")
     return [np.mean(found[name]) for name in ("poor", "good", "covered")]
@@ -39,6 +41,10 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", pes.StoppingWarning)
     print("| family | design | flagged, regret > 1.5 | flagged, regret < 1.1 | band covers |")
     print("|---|---|---|---|---|")
-    for case in (("normal", 200, 40, 1.5, 150), ("normal", 80, 120, 2.0, 150), ("bernoulli", 600, 20, 1.2, 100)):
+    for case in (
+        ("normal", 200, 40, 1.5, 150),
+        ("normal", 80, 120, 2.0, 150),
+        ("bernoulli", 600, 20, 1.2, 100),
+    ):
         shares = " | ".join(f"{share:.0%}" for share in measure(*case))
         print(f"| {case[0]} | {case[1]} x {case[2]} | {shares} |", flush=True)

@@ -32,36 +32,77 @@ def _assignment(text: str) -> tuple[str, Any]:
     try:
         return name, json.loads(value)
     except ValueError:
-        raise argparse.ArgumentTypeError(f"expected NAME=NUMBER or NAME=[1,2], not {text!r}") from None
+        raise argparse.ArgumentTypeError(
+            f"expected NAME=NUMBER or NAME=[1,2], not {text!r}"
+        ) from None
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="pm-earlystop", description="Early stopping as a prior, on your own PyMC model.")
-    parser.add_argument("--version", action="version", version=f"%(prog)s {version('pm_earlystop')}")
+    parser = _Parser(
+        prog="pm-earlystop", description="Early stopping as a prior, on your own PyMC model."
+    )
+    parser.add_argument(
+        "--version", action="version", version=f"%(prog)s {version('pm_earlystop')}"
+    )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    demo = commands.add_parser("demo", help="study the diabetes data, and score the stops on held-out rows")
+    demo = commands.add_parser(
+        "demo", help="study the diabetes data, and score the stops on held-out rows"
+    )
     study = commands.add_parser("study", help="study the model in a Python file")
     report = commands.add_parser("report", help="summarise a saved result, and write its report")
-    study.add_argument("source", metavar="MODEL.py", type=Path, help="a file that defines `model`; it is run as Python")
-    report.add_argument("source", metavar="SAVED.nc", type=Path, help="a file written by --save or pes.save")
+    study.add_argument(
+        "source",
+        metavar="MODEL.py",
+        type=Path,
+        help="a file that defines `model`; it is run as Python",
+    )
+    report.add_argument(
+        "source", metavar="SAVED.nc", type=Path, help="a file written by --save or pes.save"
+    )
     for each in (demo, study):
-        each.add_argument("--method", default="flow", help="flow (default), gd, cg, lbfgs, em or sgd")
         each.add_argument(
-            "--stop", type=_stop, default="chi2_adjusted",
-            help="chi2_adjusted (default), chi2, chi2_df, deviance, loo, holdout, an iteration, or none",
-        )  # fmt: skip
+            "--method", default="flow", help="flow (default), gd, cg, lbfgs, em or sgd"
+        )
+        each.add_argument(
+            "--stop",
+            type=_stop,
+            default="chi2_adjusted",
+            help="chi2_adjusted (default), chi2, chi2_df, deviance, loo, holdout, "
+            "an iteration, or none",
+        )
         each.add_argument("--max-iter", type=int, metavar="N", help="the last iteration allowed")
-        each.add_argument("--seed", type=int, default=1 if each is demo else None, help="makes the run repeatable")
+        each.add_argument(
+            "--seed", type=int, default=1 if each is demo else None, help="makes the run repeatable"
+        )
         each.add_argument("--save", type=Path, metavar="FILE.nc", help="write the result as netCDF")
         each.add_argument("--quiet", action="store_true", help="show no progress")
-    study.add_argument("--shrink", action="append", metavar="NAME", help="a variable to shrink; may be repeated")
-    for name, words in (("start", "where a variable starts"), ("held", "a value to hold a variable at")):
-        study.add_argument(f"--{name}", action="append", type=_assignment, metavar="NAME=VALUE", help=f"{words}; may be repeated")
-    study.add_argument("--potentials", choices=["likelihood", "prior"], help="which side Potentials belong to")
-    study.add_argument("--posterior", choices=["exact", "laplace", "nuts"], help="the route to the reference posterior")
+    study.add_argument(
+        "--shrink", action="append", metavar="NAME", help="a variable to shrink; may be repeated"
+    )
+    for name, words in (
+        ("start", "where a variable starts"),
+        ("held", "a value to hold a variable at"),
+    ):
+        study.add_argument(
+            f"--{name}",
+            action="append",
+            type=_assignment,
+            metavar="NAME=VALUE",
+            help=f"{words}; may be repeated",
+        )
+    study.add_argument(
+        "--potentials", choices=["likelihood", "prior"], help="which side Potentials belong to"
+    )
+    study.add_argument(
+        "--posterior",
+        choices=["exact", "laplace", "nuts"],
+        help="the route to the reference posterior",
+    )
     for each in (demo, study, report):
         default = "; by default SAVED.html" if each is report else ""
-        each.add_argument("--output", "-o", type=Path, metavar="FILE.html", help=f"write the report{default}")
+        each.add_argument(
+            "--output", "-o", type=Path, metavar="FILE.html", help=f"write the report{default}"
+        )
         each.add_argument("--json", action="store_true", help="print the summary as JSON")
     return parser
 
@@ -73,11 +114,15 @@ def _load_model(source: Path) -> Any:
     try:
         names = runpy.run_path(str(source))
     except (Exception, SystemExit) as error:
-        lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(source)]
+        lines = [
+            f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(source)
+        ]
         where = f"{source}, line {lines[-1]}" if lines else source
         raise pes.ModelError(f"{where}: {type(error).__name__}: {error}") from error
     if "model" not in names:
-        raise pes.ModelError(f"{source} does not define `model`. Write `with pm.Model() as model:` at its top level.")
+        raise pes.ModelError(
+            f"{source} does not define `model`. Write `with pm.Model() as model:` at its top level."
+        )
     return names["model"]
 
 
@@ -85,16 +130,27 @@ def _held_out_errors(dt: Any, model: Any) -> dict[str, float]:
     """The root mean squared error on the demo's test rows, at each stop and at both ends."""
     test = pes.datasets.diabetes_split()[1]
     data = {"X": test.drop(columns="y")}
-    fits = {name: pes.predict(pes.fit(model, stop=stop), model, data=data) for name, stop in (("start", 0), ("maximum likelihood", None))}
-    fits |= {str(rule): pes.predict(dt, model, data=data, rule=rule) for rule in dt["stops"]["rule"].to_numpy()}
-    return {name: float(((fit["y"] - test["y"].to_numpy()) ** 2).mean() ** 0.5) for name, fit in fits.items()}
+    fits = {
+        name: pes.predict(pes.fit(model, stop=stop), model, data=data)
+        for name, stop in (("start", 0), ("maximum likelihood", None))
+    }
+    fits |= {
+        str(rule): pes.predict(dt, model, data=data, rule=rule)
+        for rule in dt["stops"]["rule"].to_numpy()
+    }
+    return {
+        name: float(((fit["y"] - test["y"].to_numpy()) ** 2).mean() ** 0.5)
+        for name, fit in fits.items()
+    }
 
 
 def _run(arguments: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
     from .results.tree import check_writable
 
     source, save = getattr(arguments, "source", None), getattr(arguments, "save", None)
-    output = arguments.output or (source.with_suffix(".html") if arguments.command == "report" else None)
+    output = arguments.output or (
+        arguments.source.with_suffix(".html") if arguments.command == "report" else None
+    )
     paths = [check_writable(path).resolve() for path in (output, save) if path]
     paths += [source.resolve()] if source else []
     if len(set(paths)) < len(paths):
@@ -103,13 +159,20 @@ def _run(arguments: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
     if arguments.command == "report":
         dt = pes.load(arguments.source)
     else:
-        options = {name: getattr(arguments, name, None) for name in ("shrink", "potentials", "posterior", "max_iter")}
+        options = {
+            name: getattr(arguments, name, None)
+            for name in ("shrink", "potentials", "posterior", "max_iter")
+        }
         options |= {name: dict(getattr(arguments, name, None) or ()) for name in ("start", "held")}
         model = _load_model(source) if source else pes.datasets.diabetes_model()
         dt = pes.study(
-            model, method=arguments.method, stop=arguments.stop, random_seed=arguments.seed,
-            progressbar=not arguments.quiet, **options,  # type: ignore[arg-type]
-        )  # fmt: skip
+            model,
+            method=arguments.method,
+            stop=arguments.stop,
+            random_seed=arguments.seed,
+            progressbar=not arguments.quiet,
+            **options,
+        )
         if arguments.command == "demo":
             extra["held_out_rmse"] = _held_out_errors(dt, model)
     if save:
@@ -117,7 +180,9 @@ def _run(arguments: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
         extra["saved"] = str(save.expanduser().resolve())
     if output:
         title = {"demo": "Early stopping on the diabetes data"}.get(arguments.command)
-        extra["report"] = str(pes.report(dt, output, title=title or f"Early stopping study: {arguments.source.stem}"))
+        extra["report"] = str(
+            pes.report(dt, output, title=title or f"Early stopping study: {arguments.source.stem}")
+        )
     return dt, extra
 
 
@@ -130,8 +195,14 @@ def _show(dt: Any, extra: dict[str, Any], as_json: bool) -> None:
         return
     print(textwrap.fill(" ".join(found), 96), end="\n\n")
     reference = table.get("reference")
-    unshown = ["reference", "regret_mcse", "p_value_mcse", "reached"] + ["diagnosis"] * ("verdict" in table)
-    print(table.drop(columns=unshown, errors="ignore").to_string(float_format="{:.3g}".format, index_names=False))
+    unshown = ["reference", "regret_mcse", "p_value_mcse", "reached"] + ["diagnosis"] * (
+        "verdict" in table
+    )
+    print(
+        table.drop(columns=unshown, errors="ignore").to_string(
+            float_format="{:.3g}".format, index_names=False
+        )
+    )
     if reference is not None:
         print(f"\nReference posterior: {reference.iloc[0]}")
     if "held_out_rmse" in extra:
@@ -152,7 +223,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         # Only the summary goes to standard output, whatever the model's file or a sampler prints.
         with redirect_stdout(sys.stderr), warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: print(f"warning: {_one_line(message)}", file=sys.stderr)  # type: ignore[assignment]
+            warnings.showwarning = lambda message, *_: print(
+                f"warning: {_one_line(message)}", file=sys.stderr
+            )
             dt, extra = _run(arguments)
         _show(dt, extra, arguments.json)
     except KeyboardInterrupt:

@@ -66,7 +66,9 @@ def linear(d):
     x = pm.Data("X", d.X, dims=("row", "term"))
     b = pm.Normal("b", [1, 0, 0], [1, 2, 3], dims="term")
     mu = pm.Deterministic("mu", pm.Normal("a", 0, 5) + pm.math.dot(x, b), dims="row")
-    pm.Normal("y", mu, pm.HalfNormal("sigma"), observed=pm.Data("seen", d.y, dims="row"), dims="row")
+    pm.Normal(
+        "y", mu, pm.HalfNormal("sigma"), observed=pm.Data("seen", d.y, dims="row"), dims="row"
+    )
 
 
 @entry(held="tau")
@@ -146,7 +148,9 @@ def beta(d):
 @entry(held="sigma nu")
 def student_t(d):
     y = d.eta + 0.5 * d.rng.standard_t(3, N)
-    pm.StudentT("y", pm.Gamma("nu", 2, 0.1), mu=d.linear(), sigma=pm.HalfCauchy("sigma", 1), observed=y)
+    pm.StudentT(
+        "y", pm.Gamma("nu", 2, 0.1), mu=d.linear(), sigma=pm.HalfCauchy("sigma", 1), observed=y
+    )
 
 
 @entry()
@@ -316,14 +320,18 @@ def noncentered_slopes(d):
 
 @entry(fitted="", held="sigma tau")
 def random_walk(d):
-    walk = pm.GaussianRandomWalk("f", sigma=pm.HalfNormal("tau"), init_dist=pm.Normal.dist(0, 3), steps=29)
+    walk = pm.GaussianRandomWalk(
+        "f", sigma=pm.HalfNormal("tau"), init_dist=pm.Normal.dist(0, 3), steps=29
+    )
     d.normal(walk[np.arange(N) // 4], d.wavy)
 
 
 @entry(fitted="first", held="sigma tau")
 def cumulative_sum(d):
     steps = pm.HalfNormal("tau") * pm.Normal("z", shape=29)
-    walk = pm.Deterministic("f", pt.concatenate([pm.Normal("first", 0, 3, shape=1), steps]).cumsum())
+    walk = pm.Deterministic(
+        "f", pt.concatenate([pm.Normal("first", 0, 3, shape=1), steps]).cumsum()
+    )
     d.normal(walk[np.arange(N) // 4], d.wavy)
 
 
@@ -359,7 +367,9 @@ def smoothness_potential(d):
 @entry(held="sigma length height")
 def hilbert_space_gp(d):
     kernel = pm.HalfNormal("height") ** 2 * pm.gp.cov.Matern52(1, pm.InverseGamma("length", 4, 4))
-    d.normal(pm.Normal("a") + pm.gp.HSGP([15], c=1.5, cov_func=kernel).prior("f", d.t[:, None]), d.wavy)
+    d.normal(
+        pm.Normal("a") + pm.gp.HSGP([15], c=1.5, cov_func=kernel).prior("f", d.t[:, None]), d.wavy
+    )
 
 
 @entry(fitted="", held="length height")
@@ -399,5 +409,7 @@ _WEIGHTS = np.random.default_rng(0).normal(size=(2, 3))
 
 @entry(held="sigma", affine=False, start={"inner": _WEIGHTS[:1], "outer": _WEIGHTS[1]})
 def neural_network(d):
-    hidden = pt.tanh((d.t[:, None] - 2.5) @ pm.Normal("inner", shape=(1, 3)) + pm.Normal("bias", shape=3))
+    hidden = pt.tanh(
+        (d.t[:, None] - 2.5) @ pm.Normal("inner", shape=(1, 3)) + pm.Normal("bias", shape=3)
+    )
     d.normal(pm.Normal("a") + hidden @ pm.Normal("outer", shape=3), d.wavy)

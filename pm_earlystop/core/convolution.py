@@ -1,9 +1,11 @@
 """Same-size, zero-padded convolution as a linear operator."""
 
 from functools import reduce
+from typing import Any
 
 import numpy as np
-from scipy import fft, linalg, ndimage
+import scipy
+from scipy import linalg
 from scipy.sparse.linalg import LinearOperator
 
 from .matrices import Array
@@ -22,7 +24,9 @@ class Convolution(LinearOperator):  # type: ignore[misc]
     with its spectrum computed once.
     """
 
-    def __init__(self, kernel: Array, layout: tuple[int, ...], mirror: "Convolution | None" = None) -> None:
+    def __init__(
+        self, kernel: Array, layout: tuple[int, ...], mirror: "Convolution | None" = None
+    ) -> None:
         size = int(np.prod(layout))
         super().__init__(np.dtype(float), (size, size))
         self.layout, self._mirror = layout, mirror
@@ -30,14 +34,23 @@ class Convolution(LinearOperator):  # type: ignore[misc]
         self.kernel = kernel = np.pad(kernel, [(1 - side % 2, 0) for side in kernel.shape])
         if kernel.size * size <= _DIRECT_WORK:
             self._apply = self._directly
-        elif kernel.ndim > 1 and max(kernel.shape) <= _LONGEST_BAND and (factors := _factors(kernel)):
-            self.bands = [linalg.convolution_matrix(each, _BLOCK).T[::-1, ::-1].copy() for each in factors]
+        elif (
+            kernel.ndim > 1 and max(kernel.shape) <= _LONGEST_BAND and (factors := _factors(kernel))
+        ):
+            self.bands = [
+                linalg.convolution_matrix(each, _BLOCK).T[::-1, ::-1].copy() for each in factors
+            ]
             self._apply = self._by_axis
         else:
             reach = [side // 2 for side in kernel.shape]
-            self.padded = [fft.next_fast_len(max(n + r, 2 * r + 1), real=True) for n, r in zip(layout, reach, strict=True)]
-            spread = np.pad(kernel, [(0, n - side) for n, side in zip(self.padded, kernel.shape, strict=True)])
-            self.spectrum = fft.rfftn(np.roll(spread, [-r for r in reach], range(len(reach))))
+            self.padded = [
+                scipy.fft.next_fast_len(max(n + r, 2 * r + 1), real=True)
+                for n, r in zip(layout, reach, strict=True)
+            ]
+            spread = np.pad(
+                kernel, [(0, n - side) for n, side in zip(self.padded, kernel.shape, strict=True)]
+            )
+            self.spectrum = scipy.fft.rfftn(np.roll(spread, [-r for r in reach], range(len(reach))))
             self._apply = self._by_fft
 
     def _adjoint(self) -> "Convolution":
@@ -54,7 +67,7 @@ class Convolution(LinearOperator):  # type: ignore[misc]
         return self._apply(columns.T.reshape(-1, *self.layout)).reshape(columns.shape[1], -1).T
 
     def _directly(self, stack: Array) -> Array:
-        return np.asarray(ndimage.convolve(stack, self.kernel[None], float, "constant"))
+        return np.asarray(scipy.ndimage.convolve(stack, self.kernel[None], float, "constant"))
 
     def _by_axis(self, stack: Array) -> Array:
         for axis, band in enumerate(self.bands):
@@ -72,21 +85,28 @@ class Convolution(LinearOperator):  # type: ignore[misc]
 
     def _by_fft(self, stack: Array) -> Array:
         workers = -1 if stack.size > 100_000 else 1
-        inside, axes = (slice(None), *map(slice, self.layout)), range(1, stack.ndim)
-        padded = np.zeros((len(stack), *self.padded))
-        padded[inside] = stack
-        values = fft.rfftn(padded, axes=axes, workers=workers)
+        # One axis at a time, so that rows of padding are never transformed.
+        values = scipy.fft.rfft(stack, self.padded[-1], workers=workers)
+        for axis, length in enumerate(self.padded[:-1], 1):
+            values = scipy.fft.fft(values, length, axis, overwrite_x=True, workers=workers)
         values *= self.spectrum
-        values = fft.ifftn(values, axes=axes[:-1], overwrite_x=True, workers=workers)
-        return np.asarray(fft.irfft(values[inside[:-1]], self.padded[-1], workers=workers)[inside])
+        for axis, length in enumerate(self.layout[:-1], 1):
+            values = scipy.fft.ifft(values, axis=axis, overwrite_x=True, workers=workers)
+            values = values[(slice(None),) * axis + (slice(length),)]
+        return np.asarray(
+            scipy.fft.irfft(values, self.padded[-1], workers=workers)[..., : self.layout[-1]]
+        )
 
 
 def _factors(kernel: Array) -> list[Array] | None:
     """Vectors whose outer product is ``kernel``, if there are any."""
-    peak = np.unravel_index(np.argmax(np.abs(kernel)), kernel.shape)
+    peak: Any = np.unravel_index(np.argmax(np.abs(kernel)), kernel.shape)
     if kernel[peak] == 0:
         return None
-    factors = [kernel[(*peak[:axis], slice(None), *peak[axis + 1 :])] / kernel[peak] for axis in range(kernel.ndim)]
+    factors = [
+        kernel[(*peak[:axis], slice(None), *peak[axis + 1 :])] / kernel[peak]
+        for axis in range(kernel.ndim)
+    ]
     factors[0] = factors[0] * kernel[peak]
     exact = np.allclose(reduce(np.multiply.outer, factors), kernel, 0, 1e-14 * abs(kernel[peak]))
     return factors if exact else None

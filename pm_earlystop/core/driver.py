@@ -86,8 +86,9 @@ def run(
 ) -> Path:
     """Run ``method`` until the rules named in ``until`` have fired, or by default until all have.
 
-    ``beyond`` may take it on to the other rules' stops, or well past those too. ``observe`` sees every iterate, and what it returns is
-    recorded. Without ``record`` only the stops are kept, and Ctrl-C is not caught.
+    ``beyond`` may take it on to the other rules' stops, or well past those too. ``observe``
+    sees every iterate, and what it returns is recorded. Without ``record`` only the stops are
+    kept, and Ctrl-C is not caught.
     """
     watches = {name: watch(rule, problem, method) for name, rule in rules.items()}
     needed = list(watches.values()) if until is None else [watches[name] for name in until]
@@ -110,7 +111,9 @@ def run(
                     extra.update(each.stats(state))
                 log.add(state, extra)
             last = state
-            if all(w.done.all() for w in needed) and _far_enough(state, method, watches.values(), beyond):
+            if all(w.done.all() for w in needed) and _far_enough(
+                state, method, watches.values(), beyond
+            ):
                 break
             if state.ending and all(w.done.all() for w in counted):
                 path.ending = state.ending
@@ -180,7 +183,13 @@ def _far_enough(state: State, method: Method, watches: Collection[Watch], beyond
 def _ending_at_limit(problem: Problem, needed: list[Watch]) -> str:
     """Slow methods never get far enough to see that the maximum they seek is infinite."""
     seeks_maximum = any(getattr(w.rule, "name", None) == "convergence" for w in needed)
-    if seeks_maximum and problem.affine and problem.factorized and not problem.entropic and problem.maximum.ending == "diverged":
+    if (
+        seeks_maximum
+        and problem.affine
+        and problem.factorized
+        and not problem.entropic
+        and problem.maximum.ending == "diverged"
+    ):
         return "diverged"
     return "max_iter"
 

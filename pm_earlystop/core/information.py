@@ -67,7 +67,7 @@ class Information:
         return np.asarray(own - (residuals @ self.jacobian.fitted) @ self.coupling)
 
     def __call__(self, directions: Array) -> Array:
-        if self.jacobian.information is not None:
+        if self.jacobian.information is not None or "matrix" in vars(self):
             return np.asarray(directions @ self.matrix)
         if self.sparse_gram is not None:
             profiled = (directions @ self.cross.T) @ self.coupling

@@ -1,7 +1,7 @@
 """Whether a fit's residuals hold a pattern."""
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from .matrices import Array
 from .state import State
@@ -32,7 +32,7 @@ def curvature_p_value(state: State) -> float:
     if terms.size == 0:
         return 1.0
     solution, _, rank, _ = np.linalg.lstsq(terms, np.ones(len(terms)), rcond=1e-7)
-    return float(stats.chi2.sf(np.sum(terms @ solution), max(rank, 1)))
+    return float(special.chdtrc(max(rank, 1), np.sum(terms @ solution)))
 
 
 def _standardized(columns: Array) -> Array:

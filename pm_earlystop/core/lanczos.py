@@ -107,7 +107,9 @@ class Lanczos(Curvature):
         def finite(values: Array) -> Array:
             return np.nan_to_num(function(values), posinf=0.0)
 
-        each = [self._run(v[None], MAX_STEPS, horizon)[0].apply(finite) for v in np.atleast_2d(vectors)]
+        each = [
+            self._run(v[None], MAX_STEPS, horizon)[0].apply(finite) for v in np.atleast_2d(vectors)
+        ]
         return np.reshape(each, vectors.shape)
 
     def _filtered_probes(self, function: Filter) -> Array:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import optimize
+import scipy
 
 from .anderson import solve_together
 from .curvature import Eigen
@@ -39,7 +39,7 @@ def default_scales(problem: Problem, count: int = DEFAULT_SCALES) -> Array:
     """From a prior that allows 1% of the best-known direction to one that allows 99% of all."""
     if problem.entropic:
         # In this geometry the largest eigenvalue is about 1 / the noise's share of the mean.
-        unit = problem.start.curvature.largest ** -0.5 if problem.likelihood.quadratic else 1.0
+        unit = problem.start.curvature.largest**-0.5 if problem.likelihood.quadratic else 1.0
         return unit * np.geomspace(0.1, 30, count)
     values = problem.start.curvature.values
     if values.size == 0:
@@ -51,7 +51,9 @@ def log_posterior(state: State, variance: float) -> Any:
     return state.loglik - state.problem.penalty(state.position) / variance
 
 
-def newton(state: State, variance: float, tolerance: float = 1e-14) -> tuple[State, Precision, bool]:
+def newton(
+    state: State, variance: float, tolerance: float = 1e-14
+) -> tuple[State, Precision, bool]:
     """Damped Fisher scoring from ``state``: the mode, a precision near it, and convergence.
 
     Close to the mode the factorisation is kept, and secant corrections make up for what it
@@ -65,7 +67,7 @@ def newton(state: State, variance: float, tolerance: float = 1e-14) -> tuple[Sta
         if not problem.quadratic and turn and (previous > 0.05 or turn % 10 == 0):
             precision = factorize(state, variance)
         step = corrected(gradient, history, precision.solve)
-        decrement, height = gradient @ step, log_posterior(state, variance)
+        decrement, height = float(gradient @ step), log_posterior(state, variance)
         noise = 1e-11 * (1 + abs(height))
         if not decrement > tolerance or previous <= decrement < noise:
             break
@@ -96,7 +98,9 @@ def solve_scales(
         return MapPath(scales, np.zeros((scales.size, 0)), positions, converged)
     start, form = problem.start, problem.closed_form
     if form is not None:
-        positions = form.curvature.expand(form.limit / (1 + 1 / (scales[:, None] ** 2 * form.values)))
+        positions = form.curvature.expand(
+            form.limit / (1 + 1 / (scales[:, None] ** 2 * form.values))
+        )
         fitted = start.fitted - positions @ form.curvature.information.coupling.T
         advance(scales.size)
         return MapPath(scales, fitted, positions, np.ones(scales.size, bool))
@@ -156,18 +160,26 @@ def mode_at_level(problem: Problem, level: float) -> MapPath:
     mode has the greatest entropy of all images at that level.
     """
     if not problem.likelihood.has_chi2:
-        raise ModelError("chi2_level needs outcomes that have a Pearson chi-squared. Give scales instead.")
+        raise ModelError(
+            "chi2_level needs outcomes that have a Pearson chi-squared. Give scales instead."
+        )
     if problem.entropic and not problem.likelihood.quadratic:
-        blocks = (replace(b, family=b.family if b.family.quadratic else Pearson()) for b in problem.likelihood.blocks)
+        blocks = (
+            replace(b, family=b.family if b.family.quadratic else Pearson())
+            for b in problem.likelihood.blocks
+        )
         problem = problem.with_outcomes(Likelihood(blocks))
     state, converged = problem.start, True
     if not 0 < level < state.chi2:
-        raise ModelError(f"chi2_level must be positive and below the start's chi-squared, {state.chi2:.6g}; got {level}.")
+        raise ModelError(
+            f"chi2_level must be positive and below the start's chi-squared, {state.chi2:.6g}; "
+            f"got {level}."
+        )
 
     def excess(log_scale: float) -> float:
         nonlocal state, converged
         solve = entropy_mode if problem.entropic else newton
-        state, *_, converged = solve(state, np.exp(2 * log_scale))  # type: ignore[arg-type,assignment]
+        state, *_, converged = solve(state, np.exp(2 * log_scale))  # type: ignore[arg-type]
         return float(state.chi2 - level)
 
     low, widest = np.log(default_scales(problem, 2))
@@ -177,7 +189,12 @@ def mode_at_level(problem: Problem, level: float) -> MapPath:
     previous = np.inf
     while (left := excess(high := high + 0.7)) > 0:
         if (left > 0.97 * previous and high > widest) or not converged:
-            raise ModelError(f"No mode has a chi-squared as low as {level:g}: it levels off near {state.chi2:.6g}. Raise chi2_level.")
+            raise ModelError(
+                f"No mode has a chi-squared as low as {level:g}: it levels off near "
+                f"{state.chi2:.6g}. Raise chi2_level."
+            )
         low, previous = high, left
-    excess(log_scale := optimize.brentq(excess, low, high, xtol=1e-8))
-    return MapPath(np.exp([log_scale]), state.fitted[None], state.position[None], np.array([converged]))
+    excess(log_scale := scipy.optimize.brentq(excess, low, high, xtol=1e-8))
+    return MapPath(
+        np.exp([log_scale]), state.fitted[None], state.position[None], np.array([converged])
+    )

@@ -1,11 +1,12 @@
 """The marginal posterior of the held values and of a common scale for the other priors."""
 
+import gc
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
-from scipy import optimize
+import scipy
 
 from .errors import ModelError
 from .information import fitted_information
@@ -48,7 +49,9 @@ class Conditional:
     log_evidence: float
 
 
-def laplace(problem: Problem, scales: Array, warm: Array | None = None, rough: bool = False) -> Conditional:
+def laplace(
+    problem: Problem, scales: Array, warm: Array | None = None, rough: bool = False
+) -> Conditional:
     """The approximation under independent priors of sd ``scales``, searching from ``warm``.
 
     A ``rough`` mode is enough for a proposal, which importance weights correct anyway.
@@ -66,7 +69,9 @@ def laplace(problem: Problem, scales: Array, warm: Array | None = None, rough: b
         state = State(problem, state.position, state.fitted, state.eta)
         precision = factorize(state, variance)
     evidence = log_posterior(state, variance) - precision.log_det() / 2
-    return Conditional(state, precision, factors, evidence + fitted_volume(state.information.fitted))
+    return Conditional(
+        state, precision, factors, evidence + fitted_volume(state.information.fitted)
+    )
 
 
 class Marginal:
@@ -103,6 +108,9 @@ class Marginal:
         return (point[:-1], float(np.exp(point[-1]))) if self.has_scale else (point, 1.0)
 
     def conditional(self, held: Array, scale: float, rough: bool = False) -> Conditional:
+        if self.base.likelihood.size > 100_000:
+            # A problem and its start refer to each other, so the last one's arrays linger.
+            gc.collect()
         problem = self.base if np.array_equal(held, self.anchor) else self.hyper.problem(held)
         fit = laplace(problem, np.where(self.hyper.scaled, scale, 1.0), self._warm, rough)
         self._warm = fit.state.position * fit.factors
@@ -111,7 +119,9 @@ class Marginal:
     def log_evidence(self, held: Array, scale: float) -> float:
         if scale == 0 and self.hyper.scaled.all():
             state = self.hyper.problem(held).start
-            return float(state.loglik + fitted_volume(fitted_information(state.jacobian, state.root)))
+            return float(
+                state.loglik + fitted_volume(fitted_information(state.jacobian, state.root))
+            )
         return self.conditional(held, scale).log_evidence
 
     def log_prior(self, point: Array) -> float:
@@ -120,7 +130,9 @@ class Marginal:
         return own + float(self.log_scale_prior(point[-1])) if self.has_scale else own
 
     def roughly(self, point: Array) -> float:
-        return _finite(lambda: self.conditional(*self.split(point), True).log_evidence + self.log_prior(point))
+        return _finite(
+            lambda: self.conditional(*self.split(point), True).log_evidence + self.log_prior(point)
+        )
 
     def __call__(self, point: Array) -> float:
         return _finite(lambda: self.log_evidence(*self.split(point)) + self.log_prior(point))
@@ -248,7 +260,7 @@ def _polish(density: Any, point: Array) -> tuple[Array, Array, float]:
     def slope(scaled: Array) -> Array:
         return np.array([depth(scaled + e) - depth(scaled - e) for e in probes]) / 0.02
 
-    found = optimize.minimize(
+    found = scipy.optimize.minimize(
         depth, np.zeros(point.size), jac=slope, method="BFGS", options={"gtol": 1e-3, "maxiter": 60}
     )
     return point + spread * found.x, spread, float(np.abs(found.jac).max())

@@ -79,9 +79,16 @@ def distance(mode: State, position: Array) -> float:
     if isinstance(mode, EntropicState):
         # In square roots, which stay meaningful where either image is near zero.
         gap = 2 * np.sqrt(mode.problem.weights) * (np.sqrt(position) - np.sqrt(mode.position))
-        squares = 2 * problem.likelihood.divergence(mode.eta[None], mode.problem.mean(position)[None])[0, 0]
+        squares = (
+            2
+            * problem.likelihood.divergence(mode.eta[None], mode.problem.mean(position)[None])[0, 0]
+        )
     else:
         gap = position - mode.position
         squares = gap @ (problem.start if problem.quadratic else mode).information(gap)
-    directions = problem.start.curvature.rank if problem.factorized else min(gap.size, problem.likelihood.size)
+    directions = (
+        problem.start.curvature.rank
+        if problem.factorized
+        else min(gap.size, problem.likelihood.size)
+    )
     return float(np.sqrt(max(squares + gap @ gap / mode.time, 0.0) / max(directions, 1.0)))

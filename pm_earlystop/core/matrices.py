@@ -33,6 +33,8 @@ def diagonal(entries: Array) -> Matrix:
 def times(matrix: Matrix, vectors: Array) -> Array:
     """Multiply each vector along the last axis by ``matrix``."""
     if vectors.ndim == 1:
+        if not vectors.any():
+            return np.zeros(matrix.shape[0])
         return np.asarray(matrix @ vectors)
     if isinstance(matrix, np.ndarray):
         return np.asarray(vectors @ matrix.T)
@@ -113,9 +115,21 @@ def join(blocks: Sequence[Matrix], axis: int) -> Matrix:
     if size <= SMALL or filled > 0.3 * size:
         blocks = [dense(block) for block in blocks]
         return blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis)
-    blocks = [sparse.csr_array(block) for block in blocks]
+    blocks = [_as_sparse(block) for block in blocks]
     stack = sparse.hstack if axis else sparse.vstack
     return blocks[0] if len(blocks) == 1 else stack(blocks, format="csr")
+
+
+def _as_sparse(block: Matrix) -> Matrix:
+    if sparse.issparse(block) or np.count_nonzero(block) < 0.9 * block.size:
+        return sparse.csr_array(block)
+    rows, columns = block.shape
+    index = np.int32 if block.size < 2**31 else np.int64
+    layout = (
+        np.tile(np.arange(columns, dtype=index), rows),
+        np.arange(rows + 1, dtype=index) * columns,
+    )
+    return sparse.csr_array((block.ravel(), *layout), shape=block.shape)
 
 
 def _join_operators(blocks: Sequence[Matrix], axis: int) -> Matrix:

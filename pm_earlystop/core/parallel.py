@@ -5,6 +5,7 @@ from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future,
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
@@ -31,7 +32,20 @@ def _controller() -> ThreadpoolController:
 
 def single_threaded() -> AbstractContextManager[Any]:
     """One BLAS thread: workers do not oversubscribe, and sums keep one order everywhere."""
-    return _controller().limit(limits=1, user_api="blas")  # type: ignore[no-any-return]
+    return _controller().limit(limits=1, user_api="blas")
+
+
+def one_thread_pool() -> AbstractContextManager[Any]:
+    """NumPy's and SciPy's wheels each bring a BLAS, whose idle threads slow the other's."""
+    return _scipys_blas().limit(limits=1)
+
+
+@cache
+def _scipys_blas() -> ThreadpoolController:
+    libraries = [each.filepath for each in _controller().lib_controllers]
+    return _controller().select(
+        filepath=[path for path in libraries if Path(path).parent.name == "scipy.libs"]
+    )
 
 
 def _attempt(function: Callable[[Any], Any], task: Any) -> tuple[bool, Any]:

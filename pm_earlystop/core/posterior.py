@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special, stats
-from scipy.stats import qmc
+import scipy
+from scipy import special
 
 from .errors import ModelError
 from .information import inverse_root
@@ -151,7 +151,9 @@ def conditional_draws(
         stride = max(500_000 // problem.likelihood.size, 8)
         for rows in (slice(first, first + stride) for first in range(0, count, stride)):
             eta = problem.predictor(fitted[rows], positions[rows])
-            heights[rows] = log_posterior(State(problem, positions[rows], fitted[rows], eta), variance)
+            heights[rows] = log_posterior(
+                State(problem, positions[rows], fitted[rows], eta), variance
+            )
         log_ratios = heights - log_posterior(state, variance) + squares / 2
     return fitted, positions * fit.factors, np.nan_to_num(log_ratios, nan=-np.inf, neginf=-np.inf)
 
@@ -179,11 +181,16 @@ def laplace_draws(
     to a pilot run of half the size. A ``spread`` of zero keeps them at the mode.
     """
     size = mode.size if spread.any() else 0
-    center, root = mode, inverse_root(_bend(density, mode, spread)) * 1.2 if size else np.zeros((mode.size, 0))
+    center, root = (
+        mode,
+        inverse_root(_bend(density, mode, spread)) * 1.2 if size else np.zeros((mode.size, 0)),
+    )
 
     def propose(count: int) -> tuple[Array, Array]:
-        levels = qmc.Sobol(size + 1, rng=rng).random(count).clip(1e-9, 1 - 1e-9)
-        white = special.ndtri(levels[:, 1:]) / np.sqrt(stats.chi2.ppf(levels[:, :1], _TAIL_DF) / _TAIL_DF)
+        levels = scipy.stats.qmc.Sobol(size + 1, rng=rng).random(count).clip(1e-9, 1 - 1e-9)
+        white = special.ndtri(levels[:, 1:]) / np.sqrt(
+            scipy.stats.chi2.ppf(levels[:, :1], _TAIL_DF) / _TAIL_DF
+        )
         log_proposal = -(_TAIL_DF + size) / 2 * np.log1p(np.sum(white**2, axis=1) / _TAIL_DF)
         return center + white @ root.T, log_proposal
 

@@ -87,7 +87,7 @@ class Problem:
     def state(
         self, position: Array, near: State | None = None, iteration: int = 0, time: float = 0.0
     ) -> State:
-        """The state at ``position``, with the fitted coordinates maximised from those of ``near``."""
+        """The state at ``position``, its fitted coordinates maximised starting from ``near``."""
         fitted, nearby = np.zeros(self.predictor.n_fitted), None
         if near is not None:
             fitted, nearby = near.fitted, near.nearby
@@ -129,7 +129,7 @@ class Problem:
         return fitted, eta
 
     def curvature(self, state: State) -> Curvature:
-        """The curvature at ``state``, taken from a nearby one while the weights have hardly moved."""
+        """The curvature at ``state``, or a nearby one while the weights have hardly moved."""
         if self.quadratic and state is not self.start:
             return self.start.curvature
         if self.quadratic and self.shared is not None:

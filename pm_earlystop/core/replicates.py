@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import optimize
+import scipy
 
 from .driver import run
 from .families import Normal
@@ -79,7 +79,9 @@ class Experiment:
         stride = int(np.clip(2_000_000 // size, 1, 250)) if self.batches else 1
         return [slice(first, first + stride) for first in range(0, count, stride)]
 
-    def __call__(self, truths: Array, noises: Array, seeds: list[np.random.SeedSequence]) -> Outcome:
+    def __call__(
+        self, truths: Array, noises: Array, seeds: list[np.random.SeedSequence]
+    ) -> Outcome:
         """Simulate from each predictor in ``truths``, with ``noises`` times the held noise."""
         likelihood, units = self.problem.likelihood, np.ones(len(truths))
         pairs = zip(truths, map(np.random.default_rng, seeds), strict=True)
@@ -125,7 +127,9 @@ class Experiment:
             beyond="well past" if measured else "other stops",
             max_iter=self.max_iter,
             record=False,
-            observe=(lambda state: curve.update({state.iteration: loss(state)})) if measured else None,
+            observe=(lambda state: curve.update({state.iteration: loss(state)}))
+            if measured
+            else None,
         )
         outcome: Outcome = {}
         for name, stop in path.stops.items():
@@ -140,13 +144,20 @@ class Experiment:
                 outcome[name]["loss"] = loss(state)
         if self.fixed_scale is not None:
             fixed = (self.fixed_scale / units).reshape(truths.shape[:-1])
-            scales = {"fixed_prior": fixed} | ({} if problem.entropic else {"evidence": evidence_scale(problem)})
+            scales = {"fixed_prior": fixed} | (
+                {} if problem.entropic else {"evidence": evidence_scale(problem)}
+            )
             for name, scale in scales.items():
                 outcome[name] = {"prior_scale": scale, "loss": loss(_mode(problem, scale))}
             best = None if problem.entropic or not problem.factorized else problem.maximum
-            found = best is not None and (problem.closed_form is not None or best.ending == "converged")
+            found = best is not None and (
+                problem.closed_form is not None or best.ending == "converged"
+            )
             outcome["mle"] = {"loss": loss(best) if found else np.full(units.size, np.nan)}
-            outcome["curve"] = {"iteration": np.array(list(curve)), "loss": np.array(list(curve.values()))}
+            outcome["curve"] = {
+                "iteration": np.array(list(curve)),
+                "loss": np.array(list(curve.values())),
+            }
         return outcome
 
 
@@ -207,5 +218,7 @@ def evidence_scale(problem: Problem) -> Any:
         warm = fit.state.position
         return -fit.log_evidence
 
-    found = optimize.minimize_scalar(negative_evidence, bounds=(low, high), options={"xatol": 0.03})
+    found = scipy.optimize.minimize_scalar(
+        negative_evidence, bounds=(low, high), options={"xatol": 0.03}
+    )
     return np.exp(found.x)

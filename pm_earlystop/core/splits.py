@@ -20,7 +20,7 @@ def strata(likelihood: Likelihood) -> Array:
         if not block.family.single_trial and distinct.size > bins:
             label = np.searchsorted(np.sort(y), y) * bins // block.rows
         labels.append(first + label)
-        first += label.max() + 1
+        first += int(label.max()) + 1
     return np.concatenate(labels)
 
 

@@ -121,4 +121,4 @@ class LeastLoss(Watch):
 
 
 def watch(rule: Any, problem: Problem, method: Method) -> Watch:
-    return rule.watch(problem, method) if hasattr(rule, "watch") else Watch(rule, problem)  # type: ignore[no-any-return]
+    return rule.watch(problem, method) if hasattr(rule, "watch") else Watch(rule, problem)

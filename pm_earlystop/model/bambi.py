@@ -67,7 +67,11 @@ def bambi_predict(model: Any, estimate: xr.Dataset, data: Any) -> xr.Dataset:
 
     model = built(model)
     rows = [name for name, value in estimate.data_vars.items() if "__obs__" in value.dims]
-    posterior = estimate.drop_vars(rows).drop_dims("__obs__", errors="ignore").expand_dims(chain=[0], draw=[0])
+    posterior = (
+        estimate.drop_vars(rows)
+        .drop_dims("__obs__", errors="ignore")
+        .expand_dims(chain=[0], draw=[0])
+    )
     found = model.predict(xr.DataTree.from_dict({"posterior": posterior}), data=data, inplace=False)
     parent = model.family.likelihood.parent
     parent = model.components[parent].alias or parent

@@ -17,10 +17,10 @@ from ..core.problem import Problem
 from .derivatives import check_dense_size
 from .frame import Frame, stacked
 from .priors import Values
-from .roles import Roles, shifts, sized
+from .probe import shifts, sized
+from .roles import Roles
 from .tape import Dual, Tape
 from .variables import Variables
-
 
 _SMALL_OPERATOR = 600
 """An operator with up to this many columns is quicker as a matrix, which can be factorised."""
@@ -50,7 +50,9 @@ class Coordinates:
         self.scaled = self.mask(set(roles.shrunk) - roles.own_scale)
         self.initial = self.held_vector(point)
         outcomes = variables.outcomes
-        self.predictors = Tape([sized(o.predictor(), o.layout) for o in outcomes], self.graph.inputs)
+        self.predictors = Tape(
+            [sized(o.predictor(), o.layout) for o in outcomes], self.graph.inputs
+        )
         self.shapes = [Tape(o.form.shapes if o.form else [], self.graph.inputs) for o in outcomes]
         self._affine: Affine | None = None
 
@@ -80,7 +82,9 @@ class Coordinates:
     def log_prior(self, held: Array, power: float = 1.0) -> float:
         values = self.held_values(held)
         return sum(
-            self.priors[name].log_density(held[part].reshape(self.priors[name].shape), values, power)
+            self.priors[name].log_density(
+                held[part].reshape(self.priors[name].shape), values, power
+            )
             for name, part in self.held_slices.items()
         )
 
@@ -117,7 +121,9 @@ class Coordinates:
         if predictor is None:
             predictor = GraphPredictor(self, self.frame(held))
             if self.roles.affine:
-                predictor = Affine(*predictor.expand(np.zeros(predictor.n_fitted), np.zeros(predictor.n_shrunk)))
+                predictor = Affine(
+                    *predictor.expand(np.zeros(predictor.n_fitted), np.zeros(predictor.n_shrunk))
+                )
                 self._affine = None if self.roles.predictor_is_held else predictor
         problem = Problem(predictor, self.likelihood(self.held_values(held)), self.seed)
         return problem if self.rows is None else problem.take(self.rows)
@@ -155,7 +161,9 @@ class Coordinates:
         problem = self.problem(held)
         zeros = np.zeros(count), np.zeros(problem.predictor.n_shrunk)
         jacobian = problem.predictor.jacobian(*zeros)
-        columns = matrices.scale_rows(problem.likelihood.root(problem.predictor(*zeros)), jacobian.fitted)
+        columns = matrices.scale_rows(
+            problem.likelihood.root(problem.predictor(*zeros)), jacobian.fitted
+        )
         if jacobian.information is not None:
             columns = np.vstack([columns, jacobian.fitted])
         norms = np.linalg.norm(columns, axis=0)
@@ -188,13 +196,15 @@ class Coordinates:
 
     @cached_property
     def gradients(self) -> Tape | None:
-        """The gradient, in each moving variable, of the outcomes known only by their log-density."""
+        """The gradient, in each moving variable, of the outcomes given as log-densities."""
         pairs = zip(self.variables.outcomes, self.predictors.outputs, strict=True)
         terms = [term.sum() for outcome, term in pairs if outcome.form is None]
         if not terms:
             return None
         values = [self.graph.free[name].value for name in (*self.roles.fitted, *self.roles.shrunk)]
-        return Tape(pt.grad(pt.add(*terms), values, disconnected_inputs="ignore"), self.graph.inputs)
+        return Tape(
+            pt.grad(pt.add(*terms), values, disconnected_inputs="ignore"), self.graph.inputs
+        )
 
 
 class GraphPredictor(Predictor):
@@ -219,7 +229,9 @@ class GraphPredictor(Predictor):
     def expand(self, fitted: Array, position: Array, shrunk: bool = True) -> tuple[Array, Jacobian]:
         """The predictor and its Jacobian, with or without the ``shrunk`` columns."""
         coordinates = self.coordinates
-        duals = self.frame.duals(coordinates.whites(fitted, position), None if shrunk else coordinates.fitted_slices)
+        duals = self.frame.duals(
+            coordinates.whites(fitted, position), None if shrunk else coordinates.fitted_slices
+        )
         inputs = coordinates.graph.by_input(duals)
         outputs = coordinates.predictors.linearize(inputs)
         eta = np.concatenate([np.ravel(each.value) for each in outputs], dtype=float)
@@ -228,7 +240,9 @@ class GraphPredictor(Predictor):
             return eta, jacobian
         roles = coordinates.roles
         moving = [duals[name] for name in (*roles.fitted, *roles.shrunk)]
-        hessian = self._whole(moving, shrunk).T @ self._whole(coordinates.gradients.linearize(inputs), shrunk)
+        hessian = self._whole(moving, shrunk).T @ self._whole(
+            coordinates.gradients.linearize(inputs), shrunk
+        )
         pairs = zip(coordinates.variables.outcomes, outputs, strict=True)
         scores = self._whole([output for outcome, output in pairs if outcome.form is None], shrunk)
         return eta, replace(jacobian, information=_positive_information(hessian, scores))
@@ -276,4 +290,6 @@ def _positive_information(hessian: Array, scores: Array) -> Array:
 
 def _slices(sizes: dict[str, int]) -> dict[str, slice]:
     ends = np.cumsum(list(sizes.values()), dtype=int).tolist()
-    return {name: slice(end - size, end) for (name, size), end in zip(sizes.items(), ends, strict=True)}
+    return {
+        name: slice(end - size, end) for (name, size), end in zip(sizes.items(), ends, strict=True)
+    }

@@ -24,6 +24,7 @@ from scipy import sparse
 from ..core import matrices
 from ..core.errors import ModelError
 from ..core.matrices import Array, Matrix
+from ..core.memory import require_memory
 from .tape import Dual, Order, Step, Tape
 
 DENSE_LIMIT = 200_000_000
@@ -120,7 +121,11 @@ def _local(step: Step, values: list[Any], i: int, index: int, result: Any) -> Lo
     if isinstance(op, Elemwise):
         return _elementwise(step, values, i, result)
     in_order = isinstance(op, DimShuffle) and list(op.shuffle) == sorted(op.shuffle)
-    if in_order or isinstance(op, _SAME_ENTRIES) or (isinstance(op, Sum) and not np.ndim(values[0])):
+    if (
+        in_order
+        or isinstance(op, _SAME_ENTRIES)
+        or (isinstance(op, Sum) and not np.ndim(values[0]))
+    ):
         return (lambda block: block) if i == 0 else None
     if isinstance(op, _REARRANGING) or (isinstance(op, _UPDATING) and op.set_instead_of_inc):
         return _gathering(_sources(step, values, i, index))
@@ -151,8 +156,8 @@ def check_dense_size(rows: int, columns: int) -> None:
     if rows * columns > DENSE_LIMIT:
         raise ModelError(
             f"The predictor's derivative needs a dense {rows:,} x {columns:,} matrix "
-            f"({rows * columns * 8 / 1e9:.1f} GB), and the limit is {DENSE_LIMIT * 8 / 1e9:.1f} GB. "
-            "Use fewer parameters in this term, or write it with a sparse matrix or "
+            f"({rows * columns * 8 / 1e9:.1f} GB), and the limit is {DENSE_LIMIT * 8 / 1e9:.1f} "
+            "GB. Use fewer parameters in this term, or write it with a sparse matrix or "
             "pes.linear_map."
         )
 
@@ -280,10 +285,17 @@ def _product(left: Any, right: Any, i: int) -> Local:
 
     def local(block: Matrix) -> Matrix:
         own, width = (left, right)[i], block.shape[1]
-        count = np.prod(np.broadcast_shapes(left.shape[:-1] + (1,), right.shape[:-2] + (1, right.shape[-1])))
+        count = np.prod(
+            np.broadcast_shapes((*left.shape[:-1], 1), (*right.shape[:-2], 1, right.shape[-1]))
+        )
         if isinstance(block, np.ndarray) and count * width <= 20 * matrices.SMALL:
             stacked = block.T.reshape(width, *own.shape)
             return (stacked @ right if i == 0 else left @ stacked).reshape(width, -1).T
+        require_memory(
+            5 * count * left.shape[-1],
+            "The derivative of this matrix product",
+            "Use fewer rows, or write the product with pes.linear_map.",
+        )
         labels = np.arange(own.size).reshape(own.shape)
         pair = (labels, right) if i == 0 else (left, labels)
         spread = np.broadcast_arrays(pair[0][..., :, None, :], pair[1].mT[..., None, :, :])
@@ -304,7 +316,7 @@ def _by_pushforward(step: Step, values: list[Any], i: int, index: int) -> Local:
             moved = pushforward(output, inputs[i], tangent, disconnected_outputs="ignore")
         except (NotImplementedError, NullTypeGradError) as error:
             raise _no_gradient(step.op) from error
-        step.cache[i, index] = Tape([moved], [*inputs, tangent])  # type: ignore[list-item]
+        step.cache[i, index] = Tape([moved], [*inputs, tangent])
     tape = step.cache[i, index]
 
     def columns(tangents: Iterable[Array]) -> Array:

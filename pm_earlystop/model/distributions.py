@@ -13,7 +13,9 @@ _ENTROPY, _HINGE = "EarlystopEntropy", "EarlystopHinge"
 
 
 def _entropy_logp(value: Any, center: Any, weights: Any) -> Any:
-    return pt.switch(value > 0, -weights * (value * pt.log(value / center) - value + center), -np.inf)
+    return pt.switch(
+        value > 0, -weights * (value * pt.log(value / center) - value + center), -np.inf
+    )
 
 
 def entropy_prior(name: str, center: Array, weights: Array, **keywords: Any) -> Any:
@@ -66,8 +68,19 @@ def Hinge(name: str, margin: Any, *, observed: Any, squared: bool = False, dims:
     if not isinstance(observed, pt.Variable):
         observed = np.asarray(observed, float)
         if not np.isin(observed, (-1, 0, 1)).all():
-            raise ModelError(f"The labels of `{name}` must be 0 and 1, or -1 and 1. Recode them, and drop missing ones.")
-    return pm.CustomDist(name, margin, np.int8(squared), logp=_hinge_logp, class_name=_HINGE, observed=observed, dims=dims)
+            raise ModelError(
+                f"The labels of `{name}` must be 0 and 1, or -1 and 1. Recode them, and drop "
+                "missing ones."
+            )
+    return pm.CustomDist(
+        name,
+        margin,
+        np.int8(squared),
+        logp=_hinge_logp,
+        class_name=_HINGE,
+        observed=observed,
+        dims=dims,
+    )
 
 
 def is_hinge(rv: Any) -> bool:

@@ -38,7 +38,9 @@ def is_image_model(variables: Variables) -> bool:
     if not operators or has_entropy_prior(variables):
         return has_convolution(variables)
     pictured = any(variables.point[name].ndim > 1 for name in _locations(variables))
-    return pictured or any(op.layout is None or matrices.is_operator(op.operator(())) for op in operators)
+    return pictured or any(
+        op.layout is None or matrices.is_operator(op.operator(())) for op in operators
+    )
 
 
 def has_entropy_prior(variables: Variables) -> bool:
@@ -48,7 +50,11 @@ def has_entropy_prior(variables: Variables) -> bool:
 def suits_em(variables: Variables) -> bool:
     """Whether this is a Poisson image or raking model, for which EM is the default."""
     counts = all(o.form and o.form.build is Poisson for o in variables.outcomes)
-    return counts and (bool(_operators(variables)) or has_entropy_prior(variables)) and not obstacle(variables)
+    return (
+        counts
+        and (bool(_operators(variables)) or has_entropy_prior(variables))
+        and not obstacle(variables)
+    )
 
 
 def _locations(variables: Variables) -> list[str]:
@@ -60,7 +66,11 @@ def _is_positive(prior: Prior, variables: Variables) -> bool:
     """Whether its range is exactly the positive numbers."""
     if prior.free.transform is None or prior.shape != variables.point[prior.name].shape:
         return False
-    return bool(np.allclose(prior.backward(np.full((1,) * len(prior.shape), np.log(2.0)), variables.point), 2.0))
+    return bool(
+        np.allclose(
+            prior.backward(np.full((1,) * len(prior.shape), np.log(2.0)), variables.point), 2.0
+        )
+    )
 
 
 def obstacle(variables: Variables) -> str | None:
@@ -73,13 +83,23 @@ def obstacle(variables: Variables) -> str | None:
         return "no free variable sets the mean"
     for name in names:
         if not _is_positive(variables.priors[name], variables):
-            return f"`{name}` does not have a prior on the positive numbers, such as HalfFlat or Gamma"
+            return (
+                f"`{name}` does not have a prior on the positive numbers, such as HalfFlat or Gamma"
+            )
     duals = {name: Dual(value) for name, value in variables.point.items()}
-    duals |= {name: Dual(duals[name].value, {0: np.ones((duals[name].value.size, 1))}) for name in names}
+    duals |= {
+        name: Dual(duals[name].value, {0: np.ones((duals[name].value.size, 1))}) for name in names
+    }
     graph = variables.graph
     for outcome in variables.outcomes:
-        if Tape(outcome.locations, graph.inputs).linearize(graph.by_input(duals))[0].order != Order.AFFINE:
-            return f"the mean of `{outcome.name}` is not linear in {', '.join(f'`{n}`' for n in names)}"
+        if (
+            Tape(outcome.locations, graph.inputs).linearize(graph.by_input(duals))[0].order
+            != Order.AFFINE
+        ):
+            return (
+                f"the mean of `{outcome.name}` is not linear in "
+                f"{', '.join(f'`{n}`' for n in names)}"
+            )
     return None
 
 
@@ -88,12 +108,18 @@ class EntropicCoordinates(Coordinates):
 
     def __init__(self, variables: Variables, seed: int) -> None:
         if reason := obstacle(variables):
-            raise ModelError(f'EM and the entropy prior do not suit this model: {reason}. Use method="flow" and prior="normal".')
+            raise ModelError(
+                f'EM and the entropy prior do not suit this model: {reason}. Use method="flow" '
+                'and prior="normal".'
+            )
         names, natural = _locations(variables), copy(variables)
-        noisy = variables.graph.reaching(s for o in variables.outcomes if o.form for s in o.form.shapes)
+        noisy = variables.graph.reaching(
+            s for o in variables.outcomes if o.form for s in o.form.shapes
+        )
         if unknown := sorted(noisy & variables.priors.keys()):
             raise ModelError(
-                f"The entropy prior needs the noise to be known. Give it with held={{{unknown[0]!r}: ...}}."
+                "The entropy prior needs the noise to be known. Give it with "
+                f"held={{{unknown[0]!r}: ...}}."
             )
         natural.priors, natural.start = dict(variables.priors), {}
         for name in names:
@@ -123,7 +149,10 @@ def check_not_negative(problem: EntropicProblem) -> None:
     else:
         entries = operator.data if sparse.issparse(operator) else operator
     if not np.isfinite(entries).all() or not np.isfinite(problem.predictor.offset).all():
-        raise ModelError("The operator or the background holds NaN or infinity. Mask those pixels, or fill them in.")
+        raise ModelError(
+            "The operator or the background holds NaN or infinity. Mask those pixels, or fill "
+            "them in."
+        )
     negative_background = problem.predictor.offset.min() < 0 and not problem.likelihood.quadratic
     if entries.min(initial=0.0) < -1e-9 * entries.max(initial=0.0) or negative_background:
         raise ModelError(
@@ -131,4 +160,7 @@ def check_not_negative(problem: EntropicProblem) -> None:
             'Clip the kernel at zero, or use method="flow".'
         )
     if not np.isfinite(problem.start.loglik) or problem.start.chi2 > 1e50:
-        raise ModelError("Some counts are positive where the mean is always zero. Add a background, or mask those pixels.")
+        raise ModelError(
+            "Some counts are positive where the mean is always zero. Add a background, or mask "
+            "those pixels."
+        )

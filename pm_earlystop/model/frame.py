@@ -56,7 +56,11 @@ class Frame:
         values = {n: np.broadcast_to(v, (count, *np.shape(v))) for n, v in self._base.items()}
         for name, prior in self.priors.items():
             root = self.roots[name]
-            moved = whites[name] * root.diagonal() if prior.elementwise else matrices.times(root, whites[name])
+            moved = (
+                whites[name] * root.diagonal()
+                if prior.elementwise
+                else matrices.times(root, whites[name])
+            )
             moved = moved.reshape(count, *prior.shape)
             moved += self._origins(name, values)
             if prior.free.transform is not None:
@@ -91,8 +95,12 @@ class Frame:
                 center = Dual(self.origins[name])
             else:
                 center = prior.location_tape.linearize(prior.graph.by_input(duals))[0]
-                center = Dual(center.value + self.shifts.get(name, 0.0), center.blocks, center.order)
-            value = np.asarray(center.value + (self.roots[name] @ whites[name]).reshape(prior.shape))
+                center = Dual(
+                    center.value + self.shifts.get(name, 0.0), center.blocks, center.order
+                )
+            value = np.asarray(
+                center.value + (self.roots[name] @ whites[name]).reshape(prior.shape)
+            )
             blocks: dict[Hashable, Matrix] = dict(center.blocks)
             if seeded is None or name in seeded:
                 blocks[name] = self.roots[name]
@@ -111,10 +119,7 @@ def rows_of(values: Values) -> Iterator[dict[str, Array]]:
 
 def stacked(duals: list[Dual], name: str, width: int) -> Matrix:
     """One variable's Jacobian block over several outputs."""
-    parts = [
-        d.blocks[name] if name in d.blocks else _zeros(np.size(d.value), width)
-        for d in duals
-    ]
+    parts = [d.blocks[name] if name in d.blocks else _zeros(np.size(d.value), width) for d in duals]
     return parts[0] if len(parts) == 1 else matrices.join(parts, 0)
 
 

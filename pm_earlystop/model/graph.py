@@ -24,10 +24,11 @@ from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 from pytensor.xtensor.basic import xtensor_from_tensor
 from pytensor.xtensor.type import XTensorType
+from scipy import sparse
 
 from ..core.errors import ModelError
-from ..core.matrices import Array
-from .tape import evaluate
+from ..core.matrices import Array, is_finite
+from .tape import Tape, evaluate
 
 type Expression = Any
 """A PyTensor variable."""
@@ -79,14 +80,17 @@ def flowing_into(outputs: Iterable[Expression]) -> Iterator[Expression]:
         node = variable.owner
         return [] if node is None or isinstance(node.op, Shape | Shape_i) else node.inputs
 
-    return walk(list(outputs), expand)  # type: ignore[return-value]
+    return walk(list(outputs), expand)
 
 
 def stripped(expression: Expression) -> Expression:
     """``expression`` without the outer operations that only name it or add leading axes."""
     while expression.owner is not None:
         op = expression.owner.op
-        if not (isinstance(op, ViewOp | SpecifyShape) or (isinstance(op, DimShuffle) and op.is_left_expand_dims)):
+        if not (
+            isinstance(op, ViewOp | SpecifyShape)
+            or (isinstance(op, DimShuffle) and op.is_left_expand_dims)
+        ):
             break
         expression = expression.owner.inputs[0]
     return expression
@@ -119,7 +123,11 @@ class ModelGraph:
         self.coords = dict(model.coords)
         self.dims = {name: tuple(dims) for name, dims in model.named_vars_to_dims.items() if dims}
         memo: dict[Any, Any] = {}
-        roots = [*model.named_vars.values(), *model.rvs_to_values.values(), *model.dim_lengths.values()]
+        roots = [
+            *model.named_vars.values(),
+            *model.rvs_to_values.values(),
+            *model.dim_lengths.values(),
+        ]
         sources = {
             each: self._snapshot(each, memo)
             for each in ancestors(roots)
@@ -138,7 +146,9 @@ class ModelGraph:
         def distribution(rv: Expression) -> Expression:
             inner = rv.owner.inputs[0] if isinstance(rv.owner.op, MinibatchRandomVariable) else rv
             inputs = [substitute(each, memo) for each in inner.owner.inputs]
-            return _lowered(inner.owner.clone_with_new_inputs(inputs, strict=False).outputs[inner.index])
+            return _lowered(
+                inner.owner.clone_with_new_inputs(inputs, strict=False).outputs[inner.index]
+            )
 
         # An outcome that feeds another distribution does so through its observed values.
         data = {rv: copy(model.rvs_to_values[rv]) for rv in model.observed_RVs}
@@ -233,10 +243,21 @@ class ModelGraph:
         """Name the data behind ``bad`` that are not finite, for an error message."""
         names = {source: name for name, source in self.data.items()}
         for each in ancestors([bad]):
-            if isinstance(each, SharedVariable | Constant) and isinstance(each.type, pt.TensorType):
-                value = evaluate(each)
+            operator = getattr(
+                each.owner and each.owner.op, "layout", None
+            ) and each.owner.op.operator(())
+            if operator is not None and not is_finite(operator):
+                return "the operator of linear_map"
+            if isinstance(each, SharedVariable | Constant) and hasattr(each.type, "dtype"):
+                value = Tape([each])({})[0]
+                if sparse.issparse(value) and not np.isfinite(value.data).all():
+                    return "a sparse matrix"
+                if not isinstance(value, np.ndarray):
+                    continue
                 if value.size > 1 and not np.isfinite(value).all():
-                    label = f"`{names[each]}`" if each in names else f"an array of shape {value.shape}"
+                    label = (
+                        f"`{names[each]}`" if each in names else f"an array of shape {value.shape}"
+                    )
                     first = tuple(int(i) for i in np.argwhere(~np.isfinite(value))[0])
                     return f"{label}, first at index {list(first)}"
         return ""

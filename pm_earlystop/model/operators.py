@@ -16,9 +16,11 @@ from ..core.matrices import Array, Matrix
 
 
 class LinearOp(Op):  # type: ignore[misc]
-    """Applies ``operator(shape of x)`` to the flattened ``x``. A ``layout`` of None keeps x's shape."""
+    """Applies ``operator(x.shape)`` to the flattened ``x``. No ``layout`` keeps its shape."""
 
-    def __init__(self, operator: Callable[[tuple[int, ...]], Matrix], layout: tuple[int, ...] | None) -> None:
+    def __init__(
+        self, operator: Callable[[tuple[int, ...]], Matrix], layout: tuple[int, ...] | None
+    ) -> None:
         self.operator, self.layout = operator, layout
 
     def __str__(self) -> str:
@@ -32,7 +34,9 @@ class LinearOp(Op):  # type: ignore[misc]
         (x,) = inputs
         matrix = self.operator(x.shape)
         if matrix.shape[1] != x.size:
-            raise ModelError(f"linear_map's operator has {matrix.shape[1]} columns, but x has {x.size} elements.")
+            raise ModelError(
+                f"linear_map's operator has {matrix.shape[1]} columns, but x has {x.size} elements."
+            )
         result = matrix @ x.ravel() if x.any() else np.zeros(matrix.shape[0])
         outputs[0][0] = np.ascontiguousarray(result, float).reshape(self.layout or x.shape)
 
@@ -67,7 +71,9 @@ def convolve(x: Any, kernel: Any) -> Any:
     try:
         weights = np.array(kernel, float)
     except (TypeError, ValueError) as error:
-        raise ModelError("convolve needs its kernel as an array of numbers; it cannot be estimated.") from error
+        raise ModelError(
+            "convolve needs its kernel as an array of numbers; it cannot be estimated."
+        ) from error
     if weights.ndim != x.ndim or not 1 <= x.ndim <= 3:
         raise ModelError(
             f"convolve needs x and the kernel to have the same 1 to 3 dimensions, not {x.ndim} and "

@@ -1,19 +1,16 @@
 """Each observed variable as a family, a predictor and the parameters that are held."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
-from pymc.distributions import censored, continuous, distribution, mixture, truncated
+from pymc.distributions import continuous, distribution, mixture
 from pymc.pytensorf import rewrite_pregrad
 from pytensor import scalar as ps
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random import basic as rvs
-from pytensor.tensor.special import Softmax
-from scipy import linalg
 
 from ..core import families
 from ..core.errors import ModelError
@@ -21,173 +18,9 @@ from ..core.families import Family
 from ..core.families.links import CONVERSIONS
 from ..core.likelihood import Block
 from ..core.matrices import Array
-from .distributions import is_hinge
+from .forms import LINKS, Form, arguments, mv_normal, peeled, read_form
 from .graph import Expression, ModelGraph, stripped, substitute
 from .tape import evaluate
-
-LINKS: dict[str, Callable[[Expression], Expression]] = {
-    "identity": lambda mean: mean,
-    "log": pt.log,
-    "logit": lambda mean: pt.log(mean) - pt.log1p(-mean),
-    "probit": lambda mean: -np.sqrt(2) * pt.erfcinv(2 * mean),
-    "cloglog": lambda mean: pt.log(-pt.log1p(-mean)),
-    "inverse": pt.reciprocal,
-    "softplus": lambda mean: mean + pt.log(-pt.expm1(-mean)),
-    "softmax": lambda shares: pt.log(pt.maximum(shares, 1e-300)),
-}
-_INVERSE_OPS = {"log": ps.Exp, "logit": ps.Sigmoid, "softplus": ps.Softplus}
-
-
-@dataclass(frozen=True)
-class Form:
-    """A distribution that has a family: ``build`` makes it from the values of ``shapes``."""
-
-    mean: Expression
-    link: str
-    build: Callable[..., Family]
-    shapes: Sequence[Expression] = ()
-    allowed: Callable[..., Any] = lambda y, *shapes: True
-    needs: str = ""
-    """What `allowed` asks of outcomes, in words."""
-
-    @property
-    def vector(self) -> bool:
-        return self.link == "softmax" or self.build is _mv_normal
-
-
-def _is_count(y: Array, *shapes: Array) -> Array:
-    return y >= 0
-
-
-def _is_positive(y: Array, *shapes: Array) -> Array:
-    return y > 0
-
-
-def read_form(rv: Expression) -> Form | None:
-    node = rv.owner
-    op = node.op
-    if isinstance(op, censored.CensoredRV):
-        return _bounded(families.Censored, *node.inputs)
-    if isinstance(op, truncated.TruncatedRV):
-        base = op.base_rv_op.make_node(*node.inputs[:-2]).default_output()
-        return _bounded(families.Truncated, base, *node.inputs[-2:])
-    if isinstance(op, continuous.TruncatedNormalRV):
-        mu, sigma, lower, upper = op.dist_params(node)
-        return _bounded(families.Truncated, pm.Normal.dist(mu, sigma), lower, upper)
-    if isinstance(op, mixture.MixtureRV):
-        return _zero_inflated(*node.inputs[1:])
-    if is_hinge(rv):
-        margin, squared = op.dist_params(node)
-        labels = lambda y, squared: np.isin(y, (-1, 0, 1))  # noqa: E731
-        return Form(margin, "identity", _hinge, [squared], labels, "0 and 1, or -1 and 1")
-    if isinstance(op, rvs.RandomVariable):
-        return _plain_form(op, *op.dist_params(node))
-    return None
-
-
-def _plain_form(op: Any, *params: Expression) -> Form | None:
-    counts, positive = (_is_count, "counts"), (_is_positive, "positive")
-    match op, params:
-        case rvs.NormalRV(), (mu, sigma):
-            return Form(mu, "identity", families.Normal, [sigma])
-        case rvs.LogNormalRV(), (mu, sigma):
-            return Form(mu, "identity", families.LogNormal, [sigma], *positive)
-        case rvs.StudentTRV(), (nu, mu, sigma):
-            return Form(mu, "identity", families.StudentT, [nu, sigma])
-        case rvs.MvNormalRV(), (mu, covariance):
-            return Form(mu, "identity", _mv_normal, [covariance])
-        case rvs.BernoulliRV(), (p,):
-            return Form(p, "logit", families.Binomial, [pt.ones(())], _within_trials, "0 or 1")
-        case rvs.BinomialRV(), (n, p):
-            return Form(p, "logit", families.Binomial, [n], _within_trials, "between 0 and n")
-        case rvs.PoissonRV(), (mu,):
-            return Form(mu, "log", families.Poisson, [], *counts)
-        case rvs.NegBinomialRV(), (n, p):
-            return Form(_negative_binomial_mean(n, p), "log", families.NegativeBinomial, [n], *counts)
-        case rvs.GammaRV(), (alpha, scale):
-            return Form(alpha * scale, "log", families.Gamma, [alpha], *positive)
-        case rvs.ExponentialRV(), (scale,):
-            return Form(scale, "log", families.Gamma, [pt.ones(())], _is_count, "at least 0")
-        case rvs.BetaRV(), (a, b):
-            inside = lambda y, kappa: (y > 0) & (y < 1)  # noqa: E731
-            return Form(a / (a + b), "logit", families.Beta, [a + b], inside, "strictly between 0 and 1")
-        case rvs.CategoricalRV(), (p,):
-            return Form(p, "softmax", families.Multinomial, [pt.ones(())])
-        case rvs.MultinomialRV(), (n, p):
-            adds_up = lambda y, n: (y >= 0).all(axis=-1) & (y.sum(axis=-1) == n)  # noqa: E731
-            return Form(p, "softmax", families.Multinomial, [n], adds_up, "counts that sum to n")
-    return None
-
-
-def _within_trials(y: Array, trials: Array) -> Array:
-    return (y >= 0) & (y <= trials)
-
-
-def _negative_binomial_mean(n: Expression, p: Expression) -> Expression:
-    """PyMC stores ``p = alpha / (mu + alpha)``; taking ``mu`` from that loses no digits."""
-    ratio = _arguments(p, ps.TrueDiv)
-    total = _arguments(ratio[1], ps.Add) if ratio else ()
-    if len(total) == 2 and stripped(total[1]) is stripped(ratio[0]) is stripped(n):
-        return total[0]
-    return n * (1 - p) / p
-
-
-def _hinge(squared: Array) -> Family:
-    """Its signs come with the outcomes."""
-    return families.Hinge(np.zeros(0), bool(np.all(squared)))
-
-
-def _mv_normal(width: int, covariance: Array) -> Family:
-    lower = np.linalg.cholesky(covariance)
-    return families.MvNormal(width, np.asarray(linalg.inv(lower, assume_a="lower triangular")))
-
-
-def _bounded(kind: Any, rv: Expression, lower: Expression, upper: Expression) -> Form | None:
-    base = read_form(rv) if isinstance(rv.owner.op, rvs.RandomVariable) else None
-    if base is None or rv.owner.op.ndim_supp or base.link == "softmax":
-        return None
-    return replace(
-        base,
-        build=lambda *values: kind(base.build(*values[:-2]), *values[-2:]),
-        shapes=[*base.shapes, lower, upper],
-        allowed=lambda y, *v: (y >= v[-2]) & (y <= v[-1]) & base.allowed(y, *v[:-2]),
-        needs=" and ".join(filter(None, [base.needs, "within the bounds"])),
-    )
-
-
-def _zero_inflated(weights: Expression, *components: Expression) -> Form | None:
-    if len(components) != 2 or not isinstance(components[0].owner.op, distribution.DiracDeltaRV):
-        return None
-    base, spike = read_form(components[1]), components[0].owner.inputs[-1]
-    if base is None or not components[1].dtype.startswith("int") or np.any(evaluate(spike)):
-        return None
-    return replace(
-        base,
-        build=lambda *values: families.ZeroInflated(base.build(*values[:-1]), values[-1]),
-        shapes=[*base.shapes, weights[..., 1]],
-        allowed=lambda y, *values: base.allowed(y, *values[:-1]),
-    )
-
-
-def _arguments(expression: Expression, kind: type) -> Sequence[Expression]:
-    """The arguments of the elementwise operation ``kind``, if that made ``expression``."""
-    node = stripped(expression).owner
-    return node.inputs if node and isinstance(getattr(node.op, "scalar_op", None), kind) else ()
-
-
-def peeled(mean: Expression, link: str) -> Expression | None:
-    """The argument of the inverse link, where the model applies that last."""
-    # Bambi nudges probabilities of exactly 0 or 1, and PyMC checks that they sum to one.
-    while (switch := _arguments(mean, ps.Switch)) and _arguments(switch[0], ps.EQ):
-        mean = switch[2]
-    if link == "softmax":
-        node = stripped(mean).owner
-        last = node and isinstance(node.op, Softmax) and node.op.axis in ((-1,), (node.inputs[0].ndim - 1,))
-        return node.inputs[0] if last else None
-    if link == "identity":
-        return mean
-    found = _arguments(mean, _INVERSE_OPS[link]) if link in _INVERSE_OPS else ()
-    return found[0] if found else None
 
 
 @dataclass
@@ -239,23 +72,26 @@ class Outcome:
 
     def _by_row(self, shapes: Sequence[Array], layout: tuple[int, ...]) -> list[Any]:
         assert self.form is not None
-        if self.form.build is _mv_normal:
+        if self.form.build is mv_normal:
             square = (layout[-1], layout[-1])
             if shapes[0].size == np.prod(square):
                 return [shapes[0].reshape(square)]
             return [np.broadcast_to(shapes[0], (*layout, layout[-1])).reshape(-1, *square)]
         rows = layout[:-1] if self.width else layout
         return [
-            np.float64(np.ravel(s)[0]) if np.size(s) == 1 and not self.width
+            np.float64(np.ravel(s)[0])
+            if np.size(s) == 1 and not self.width
             else np.broadcast_to(s, rows).ravel().astype(float)
             for s in shapes
-        ]  # fmt: skip
+        ]
 
     def family(self, shapes: Sequence[Array], layout: tuple[int, ...] | None = None) -> Family:
         if self.form is None:
             return families.LogDensity()
         layout = self.layout if layout is None else layout
-        result = self.form.build(*([layout[-1]] if self.width else []), *self._by_row(shapes, layout))
+        result = self.form.build(
+            *([layout[-1]] if self.width else []), *self._by_row(shapes, layout)
+        )
         if self.link == self.form.link:
             return result
         if type(result) is families.Poisson and self.link == "identity":
@@ -268,7 +104,7 @@ class Outcome:
 
     def block(self, shapes: Sequence[Array]) -> Block:
         if self.form is None:
-            y = np.zeros(int(np.prod(self.layout, dtype=int)))
+            y: Array = np.zeros(int(np.prod(self.layout, dtype=int)))
         elif self.width and self._labels:
             y = np.eye(self.width)[self.data.ravel()]
         else:
@@ -300,7 +136,13 @@ class Outcome:
             )
 
 
-_LOCATION_FIRST = (rvs.LaplaceRV, rvs.CauchyRV, rvs.LogisticRV, rvs.GumbelRV, continuous.SkewNormalRV)
+_LOCATION_FIRST = (
+    rvs.LaplaceRV,
+    rvs.CauchyRV,
+    rvs.LogisticRV,
+    rvs.GumbelRV,
+    continuous.SkewNormalRV,
+)
 
 
 def _locations(graph: ModelGraph, rv: Expression) -> list[Expression]:
@@ -327,7 +169,9 @@ def read_outcomes(graph: ModelGraph, potentials: Sequence[str]) -> list[Outcome]
     outcomes = []
     for name, observed in graph.observed.items():
         data, rv = evaluate(observed.data), observed.rv
-        if not _is_distribution(rv.owner.op) or isinstance(rv.owner.op, distribution.PartialObservedRV):
+        if not _is_distribution(rv.owner.op) or isinstance(
+            rv.owner.op, distribution.PartialObservedRV
+        ):
             raise ModelError(
                 f"`{name}` is not a plain distribution over complete rows. If some rows of a "
                 "multivariate outcome are partly missing, drop those rows."
@@ -341,9 +185,14 @@ def read_outcomes(graph: ModelGraph, potentials: Sequence[str]) -> list[Outcome]
             outcomes.append(Outcome(name, rv, data, read_form(rv), _locations(graph, rv)))
     for name in potentials:
         term = graph.potentials[name]
-        outcomes.append(Outcome(name, None, np.zeros(0), None, _potential_locations(graph, term), term=term))
+        outcomes.append(
+            Outcome(name, None, np.zeros(0), None, _potential_locations(graph, term), term=term)
+        )
     if not outcomes:
-        raise ModelError("The model has no observed variable, so there is no likelihood to fit. Pass data with observed=.")
+        raise ModelError(
+            "The model has no observed variable, so there is no likelihood to fit. Pass data with "
+            "observed=."
+        )
     return outcomes
 
 
@@ -356,9 +205,14 @@ def _potential_locations(graph: ModelGraph, term: Expression) -> list[Expression
     reached = [graph.free[name] for name in sorted(graph.reaching([term]))]
     values = [f.value for f in reached if f.value.ndim or f.transform is None]
     scalars = {value for value in values if value.ndim == 0}
-    sums = [
-        each
-        for each in ancestors([term])
-        if getattr(each, "ndim", 0) and any(stripped(part) in scalars for part in _arguments(each, ps.Add))
-    ] if scalars else []  # fmt: skip
+    sums = (
+        [
+            each
+            for each in ancestors([term])
+            if getattr(each, "ndim", 0)
+            and any(stripped(part) in scalars for part in arguments(each, ps.Add))
+        ]
+        if scalars
+        else []
+    )
     return [*sums, *(values or [f.value for f in reached])]

@@ -12,8 +12,9 @@ from scipy import sparse
 
 from ..core.errors import ModelError
 from ..core.matrices import Array
+from .forms import read_form
 from .graph import Expression, ModelGraph, stripped
-from .outcomes import Outcome, read_form
+from .outcomes import Outcome
 from .priors import Values
 from .tape import evaluate
 
@@ -30,10 +31,14 @@ def new_data(graph: ModelGraph, data: Mapping[str, Any] | None) -> dict[Any, Any
         source = graph.data[name]
         array = value if sparse.issparse(value) else np.asarray(_by_label(graph, name, value))
         if array.ndim != source.ndim:
-            raise ModelError(f"data[{name!r}] must have {source.ndim} dimension(s), not {array.ndim}.")
-        entries = array.data if sparse.issparse(array) else array
+            raise ModelError(
+                f"data[{name!r}] must have {source.ndim} dimension(s), not {array.ndim}."
+            )
+        entries: Any = array.data if sparse.issparse(array) else array
         if entries.dtype.kind not in "biuf" or not np.isfinite(entries).all():
-            raise ModelError(f"data[{name!r}] must hold finite numbers. Drop or fill in the others.")
+            raise ModelError(
+                f"data[{name!r}] must hold finite numbers. Drop or fill in the others."
+            )
         exact = np.array_equal(entries.astype(source.dtype, copy=False), entries)
         inputs[source] = array.astype(source.dtype, copy=False) if exact else array
         for dim, length in zip(graph.dims.get(name, ()), array.shape, strict=False):
@@ -58,7 +63,9 @@ def _complete(graph: ModelGraph, outcome: Outcome) -> tuple[str, Expression]:
     if f"{name}_unobserved" not in graph.free or not hasattr(rv.owner.op, "ndims_params"):
         return outcome.name, rv
     params = [
-        inner.owner.inputs[0] if (inner := stripped(each)).owner and isinstance(inner.owner.op, AdvancedSubtensor) else inner
+        inner.owner.inputs[0]
+        if (inner := stripped(each)).owner and isinstance(inner.owner.op, AdvancedSubtensor)
+        else inner
         for each in rv.owner.op.dist_params(rv.owner)
     ]
     return name, rv.owner.op.make_node(rv.owner.inputs[0], None, *params).default_output()
@@ -100,7 +107,9 @@ def _mean(outcome: Outcome, rv: Expression, inputs: dict[Any, Any], keep_rows: b
     whole = replace(outcome, form=form, link=form.link, layout=layout)
     eta = evaluate(pt.as_tensor(whole.predictor()), inputs).astype(float)
     shapes = [evaluate(each, inputs) for each in form.shapes]
-    layout = eta.shape if whole.width else np.broadcast_shapes(eta.shape, *(s.shape for s in shapes))
+    layout = (
+        eta.shape if whole.width else np.broadcast_shapes(eta.shape, *(s.shape for s in shapes))
+    )
     if keep_rows:
         classes = whole.layout if whole.width and rv.owner.op.ndim_supp == 0 else ()
         layout = np.broadcast_shapes(layout, (*outcome.data.shape, *classes))

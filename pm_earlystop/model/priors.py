@@ -1,6 +1,7 @@
 """Each free variable's prior as a centre and a metric on its unconstrained scale."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -11,19 +12,19 @@ from pymc.distributions import continuous, multivariate, timeseries, transforms
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.pytensorf import find_rng_nodes
 from pytensor.tensor.random import basic as rvs
-from scipy import linalg, sparse, special, stats
+from scipy import linalg, sparse, special
 
 from ..core import matrices
 from ..core.errors import ModelError
 from ..core.matrices import Array, Matrix
 from .distributions import is_entropy_prior
 from .graph import Expression, Free, ModelGraph, substitute
-from .tape import Dual, Tape
+from .tape import Dual, Tape, evaluate
 
 type Values = Mapping[str, Array]
 """Values of free variables on their natural scale."""
 
-_ONE_SD = special.ndtr(1.0)
+ONE_SD = special.ndtr(1.0)
 _DENSE_PRIOR_LIMIT = 5000
 
 
@@ -39,7 +40,9 @@ class Prior:
     elementwise = True
     location: Expression | None = None
 
-    def __init__(self, graph: ModelGraph, free: Free, potentials: Sequence[Expression] = ()) -> None:
+    def __init__(
+        self, graph: ModelGraph, free: Free, potentials: Sequence[Expression] = ()
+    ) -> None:
         self.graph, self.free, self.name = graph, free, free.name
         self.potentials = list(potentials)
         self.parents = graph.reaching([free.rv, *potentials]) - {free.name}
@@ -61,7 +64,9 @@ class Prior:
 
     def _to_unconstrained(self, natural: Expression) -> Expression:
         transform = self.free.transform
-        return natural if transform is None else transform.forward(natural, *self.free.rv.owner.inputs)
+        return (
+            natural if transform is None else transform.forward(natural, *self.free.rv.owner.inputs)
+        )
 
     def to_natural(self, unconstrained: Expression) -> Expression:
         transform = self.free.transform
@@ -74,7 +79,9 @@ class Prior:
         return self._tape(self._to_unconstrained(self.free.value))
 
     def forward(self, natural: Array, values: Values) -> Array:
-        return np.asarray(self._forward(self.graph.by_input({**values, self.name: natural}))[0], float)
+        return np.asarray(
+            self._forward(self.graph.by_input({**values, self.name: natural}))[0], float
+        )
 
     @cached_property
     def unconstrained(self) -> Expression:
@@ -107,7 +114,10 @@ class Prior:
         free, jacobian = self.free, pt.zeros(())
         if free.transform is not None:
             jacobian = free.transform.log_jac_det(self.unconstrained, *free.rv.owner.inputs).sum()
-        return [substitute(self.log_prior, {free.value: self.to_natural(self.unconstrained)}), jacobian]
+        return [
+            substitute(self.log_prior, {free.value: self.to_natural(self.unconstrained)}),
+            jacobian,
+        ]
 
     @cached_property
     def _log_density(self) -> Tape:
@@ -185,7 +195,13 @@ class LocationScale(Prior):
     """A symmetric prior whose width is its scale times ``unit(*shapes)``."""
 
     def __init__(
-        self, graph: ModelGraph, free: Free, location: Any, scale: Any, *shapes: Any, unit: Any = None
+        self,
+        graph: ModelGraph,
+        free: Free,
+        location: Any,
+        scale: Any,
+        *shapes: Any,
+        unit: Any = None,
     ) -> None:
         super().__init__(graph, free)
         self._locate(location, [scale, *shapes])
@@ -227,7 +243,7 @@ class Quantiles(Prior):
         return self._quantiles([0.5], values)[0]
 
     def widths(self, values: Values) -> Array:
-        low, high = self._quantiles([1 - _ONE_SD, _ONE_SD], values)
+        low, high = self._quantiles([1 - ONE_SD, ONE_SD], values)
         return np.asarray(np.abs(high - low) / 2)
 
 
@@ -236,7 +252,9 @@ class Covariance(Prior):
 
     elementwise = False
 
-    def __init__(self, graph: ModelGraph, free: Free, mean: Any, covariance: Any, nu: Any = None) -> None:
+    def __init__(
+        self, graph: ModelGraph, free: Free, mean: Any, covariance: Any, nu: Any = None
+    ) -> None:
         super().__init__(graph, free)
         others = [covariance] if nu is None else [covariance, nu]
         self._locate(mean, others)
@@ -252,7 +270,7 @@ class Covariance(Prior):
                 "Add a small number to its diagonal."
             ) from error
         if nu:
-            lower = lower * stats.t.ppf(_ONE_SD, nu[0])[..., None, None]
+            lower = lower * student_unit(nu[0])[..., None, None]
         width = self.shape[-1]
         blocks = np.broadcast_to(lower, (*self.shape, width)).reshape(-1, width, width)
         count = len(blocks)
@@ -276,12 +294,16 @@ class Curved(Prior):
 
     @cached_property
     def _gradient(self) -> Tape:
-        gradient = pt.grad(pt.add(*self._log_density_terms()), self.unconstrained, disconnected_inputs="ignore")
+        gradient = pt.grad(
+            pt.add(*self._log_density_terms()), self.unconstrained, disconnected_inputs="ignore"
+        )
         return Tape([gradient], [self.unconstrained, *self.graph.inputs])
 
     def _expand(self, at: Array, values: Values) -> tuple[Array, Array]:
         """The gradient and the precision at ``at``."""
-        key = b"".join(np.asarray(each).tobytes() for each in (at, *map(values.get, sorted(self.parents))))
+        key = b"".join(
+            np.asarray(each).tobytes() for each in (at, *map(values.get, sorted(self.parents)))
+        )
         latest = self._latest
         if latest is None or latest[0] != key:
             latest = self._latest = key, self._differentiate(at, values)
@@ -348,14 +370,39 @@ class Curved(Prior):
         return root - null @ (null.T @ root)
 
 
-def _student_unit(nu: Array) -> Array:
-    return np.asarray(special.stdtrit(nu, _ONE_SD))
+class _RelativeToDiagonal(transforms.Transform):  # type: ignore[misc]
+    """A packed Cholesky factor as log diagonals, and other entries over their row's diagonal.
+
+    PyMC leaves those entries as they are. The density then stays level as a row shrinks to
+    zero, so that its mode can be a group sd of zero.
+    """
+
+    name = "relative"
+
+    def __init__(self, size: int) -> None:
+        rows, columns = np.tril_indices(size)
+        self.on_diagonal = rows == columns
+        self.row_diagonal = np.flatnonzero(self.on_diagonal)[rows]
+
+    def backward(self, value: Any, *inputs: Any) -> Any:
+        return pt.exp(value[self.row_diagonal]) * pt.switch(self.on_diagonal, 1.0, value)
+
+    def forward(self, value: Any, *inputs: Any) -> Any:
+        diagonal = value[self.row_diagonal]
+        return pt.switch(self.on_diagonal, pt.log(diagonal), value / diagonal)
+
+    def log_jac_det(self, value: Any, *inputs: Any) -> Any:
+        return value[self.row_diagonal].sum()
+
+
+def student_unit(nu: Array) -> Array:
+    return np.asarray(special.stdtrit(nu, ONE_SD))
 
 
 _SYMMETRIC = {
-    rvs.LaplaceRV: stats.laplace.ppf(_ONE_SD),
-    rvs.CauchyRV: stats.cauchy.ppf(_ONE_SD),
-    rvs.LogisticRV: stats.logistic.ppf(_ONE_SD),
+    rvs.LaplaceRV: -np.log(2 * (1 - ONE_SD)),
+    rvs.CauchyRV: np.tan(np.pi * (ONE_SD - 0.5)),
+    rvs.LogisticRV: special.logit(ONE_SD),
 }
 
 
@@ -364,9 +411,14 @@ def read_prior(graph: ModelGraph, free: Free, potentials: Sequence[Expression] =
     op = node.op
     if potentials:
         return Curved(graph, free, potentials)
+    if isinstance(transform, transforms.CholeskyCovPacked):
+        size = int(evaluate(op.dist_params(node)[0]))
+        return Curved(graph, replace(free, transform=_RelativeToDiagonal(size)))
     if is_entropy_prior(free.rv):
         center, weights = op.dist_params(node)
-        return LocationScale(graph, free, pt.log(center), (weights * center) ** -0.5, unit=lambda: 1.0)
+        return LocationScale(
+            graph, free, pt.log(center), (weights * center) ** -0.5, unit=lambda: 1.0
+        )
     if isinstance(op, continuous.FlatRV | continuous.HalfFlatRV):
         return FlatPrior(graph, free)
     if isinstance(op, rvs.LogNormalRV) and isinstance(transform, transforms.LogTransform):
@@ -380,7 +432,7 @@ def read_prior(graph: ModelGraph, free: Free, potentials: Sequence[Expression] =
             return LocationScale(graph, free, *op.dist_params(node))
         if isinstance(op, rvs.StudentTRV):
             nu, location, scale = op.dist_params(node)
-            return LocationScale(graph, free, location, scale, nu, unit=_student_unit)
+            return LocationScale(graph, free, location, scale, nu, unit=student_unit)
         if type(op) in _SYMMETRIC:
             unit = _SYMMETRIC[type(op)]
             return LocationScale(graph, free, *op.dist_params(node), unit=lambda: unit)
@@ -395,6 +447,7 @@ def read_prior(graph: ModelGraph, free: Free, potentials: Sequence[Expression] =
     series = isinstance(op, timeseries.RandomWalkRV | timeseries.AutoRegressiveRV)
     default = transforms._default_transform(op, free.rv) if transform is not None else None
     sampled = not type(op).__name__.startswith("CustomDist") or hasattr(op, "inner_outputs")
-    if series or getattr(op, "ndim_supp", 0) or type(default) is not type(transform) or not sampled:
+    joint = bool(getattr(op, "ndim_supp", None))
+    if series or joint or type(default) is not type(transform) or not sampled:
         return Curved(graph, free)
     return Quantiles(graph, free)

@@ -7,16 +7,19 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+from pytensor.compile import SharedVariable
+from pytensor.graph.basic import Constant
 
 from ..core.errors import ModelError
 from ..core.marginal import GaussianMarginal, Marginal, marginal, marginal_mode, rough_held
 from ..core.matrices import Array
+from ..core.memory import require_memory
 from ..core.problem import Problem
 from .bambi import bambi_graph, is_bambi
 from .coordinates import Coordinates
 from .entropic import EntropicCoordinates, check_not_negative, suits_em
 from .frame import rows_of
-from .graph import ModelGraph, support_expression
+from .graph import ModelGraph, flowing_into, support_expression
 from .priors import Values
 from .roles import assign_roles
 from .start_checks import check_data, check_not_stuck, check_outcomes, check_start
@@ -40,7 +43,7 @@ def graph_of(model: Any) -> ModelGraph:
 
 
 def hold(coordinates: Coordinates, known: Values | None = None) -> tuple[Array, Problem]:
-    """The held values, as ``known`` or at the mode of their marginal posterior, and their problem."""
+    """The held values, as ``known`` or at their marginal mode, and their problem."""
     held, density, known = coordinates.initial, None, known or {}
     if not known.keys() >= set(coordinates.roles.estimated):
         names = ", ".join(f"`{name}`" for name in coordinates.roles.estimated)
@@ -62,8 +65,30 @@ def hold(coordinates: Coordinates, known: Values | None = None) -> tuple[Array, 
     has_flat = coordinates.set_flat_metric(held)
     problem = coordinates.problem(held)
     if isinstance(density, GaussianMarginal) and not has_flat:
-        problem = replace(problem, predictor=density.base.predictor, shared=density.base.start.curvature)
+        problem = replace(
+            problem, predictor=density.base.predictor, shared=density.base.start.curvature
+        )
     return held, problem
+
+
+def _check_size(variables: Variables) -> None:
+    """A fit holds a few dozen vectors of each length, and a few copies of a dense design."""
+    rows, size = (
+        sum(o.data.size for o in variables.outcomes),
+        sum(v.size for v in variables.point.values()),
+    )
+    means = flowing_into(each for outcome in variables.outcomes for each in outcome.locations)
+    arrays = [
+        each.data if isinstance(each, Constant) else each.get_value(borrow=True)
+        for each in means
+        if isinstance(each, Constant | SharedVariable)
+    ]
+    design = sum(each.size for each in arrays if isinstance(each, np.ndarray))
+    require_memory(
+        15 * (rows + size) + design,
+        f"A fit of {size:,} numbers to {rows:,} outcomes",
+        "Use a sample of the rows, a sparse design or pes.Stream.",
+    )
 
 
 class Reading:
@@ -85,15 +110,19 @@ class Reading:
         self.graph = model if isinstance(model, ModelGraph) else graph_of(model)
         self.variables = Variables(self.graph, start, held, potentials)
         check_data(self.variables)
+        _check_size(self.variables)
         self.coordinates: Coordinates
         if entropic or (entropic is None and shrink is None and suits_em(self.variables)):
             if shrink is not None:
-                raise ModelError("EM and the entropy prior shrink every variable of the mean. Leave shrink out, or use held.")
+                raise ModelError(
+                    "EM and the entropy prior shrink every variable of the mean. Leave shrink "
+                    "out, or use held."
+                )
             self.coordinates = EntropicCoordinates(self.variables, seed)
             self.roles, self.held = self.coordinates.roles, self.coordinates.initial
             check_outcomes(self.coordinates)
             self.problem: Problem = self.coordinates.problem(self.held)
-            check_not_negative(self.problem)  # type: ignore[arg-type]
+            check_not_negative(self.problem)
         else:
             self._read_euclidean(shrink, seed, estimated)
         self.frame = self.coordinates.frame(self.held)
@@ -132,7 +161,10 @@ class Reading:
     @cached_property
     def _unused(self) -> dict[str, Tape]:
         free = self.graph.free
-        return {name: Tape([support_expression(free[name].rv)], self.graph.inputs) for name in self.variables.unused}
+        return {
+            name: Tape([support_expression(free[name].rv)], self.graph.inputs)
+            for name in self.variables.unused
+        }
 
     def shown(self, values: Values) -> dict[str, Array]:
         """What results show at ``values``: the free variables and the Deterministics."""
@@ -141,7 +173,9 @@ class Reading:
             values[name] = tape(self.graph.by_input(values))[0]
         computed = self._deterministics(self.graph.by_input(values))
         visible = {name: values[name] for name in self.graph.free if name not in self.graph.hidden}
-        return visible | dict(zip(self.graph.deterministics, map(np.asarray, computed), strict=True))
+        return visible | dict(
+            zip(self.graph.deterministics, map(np.asarray, computed), strict=True)
+        )
 
     def shown_many(self, values: Values, names: Collection[str] | None = None) -> dict[str, Array]:
         """`shown` for values with a leading axis, optionally for some ``names`` alone."""
@@ -157,7 +191,7 @@ class Reading:
             tape = Tape([graph.deterministics[name] for name in derived], graph.inputs)
             columns = zip(*(tape(graph.by_input(row)) for row in rows_of(values)), strict=True)
             found.update(zip(derived, map(np.stack, columns), strict=True))
-        return {name: np.require(found[name], requirements="CW") for name in wanted}
+        return {name: np.require(found[name], requirements=["C", "W"]) for name in wanted}
 
     def many(self, fitted: Array, positions: Array) -> dict[str, Array]:
         """`values` for several points, in rows."""
@@ -168,7 +202,10 @@ class Reading:
         roles, variables, table = self.roles, self.variables, {}
         for name in self.graph.free:
             if name in roles.shrunk:
-                role, how = "shrunk", "entropy" if self.problem.entropic else variables.priors[name].description
+                role, how = (
+                    "shrunk",
+                    "entropy" if self.problem.entropic else variables.priors[name].description,
+                )
                 how += ", scale set by held values" if name in roles.own_scale else ""
             elif name in roles.fitted:
                 role, how = "fitted", "at its conditional maximum"
@@ -177,7 +214,10 @@ class Reading:
             elif name in variables.fixed:
                 role, how = "held", "given"
             else:
-                role, how = "held", "prior median" if name in roles.at_median else "marginal posterior mode"
+                role, how = (
+                    "held",
+                    "prior median" if name in roles.at_median else "marginal posterior mode",
+                )
             hidden = self.graph.hidden.get(name)
             table[hidden.shown_as if hidden else name] = role, how, variables.point[name].size
         return table

@@ -3,6 +3,7 @@
 from itertools import islice
 
 import numpy as np
+from pytensor.tensor.random.type import RandomType
 
 from ..core import matrices
 from ..core.errors import ModelError
@@ -12,30 +13,47 @@ from ..core.predictors import Jacobian
 from ..core.problem import Problem
 from .coordinates import Coordinates
 from .frame import stacked
+from .graph import flowing_into
+from .outcomes import Outcome
 from .variables import Variables
 
 
 def check_data(variables: Variables) -> None:
-    """Refuse parameters that cannot be computed, or are not finite, at the start."""
+    """Refuse parameters that cannot be computed at the start, or are random, or are NaN."""
     graph, point = variables.graph, variables.point
     for outcome in variables.outcomes:
         shapes = outcome.form.shapes if outcome.form else []
+        parameters = [*shapes, *outcome.locations]
+        if any(isinstance(each.type, RandomType) for each in flowing_into(parameters)):
+            raise ModelError(
+                f"A parameter of `{outcome.name}` is random but not a variable of the model. Give "
+                "it a name, as in pm.Normal('name'), in place of .dist()."
+            )
         try:
-            values = [graph.evaluate(each, point) for each in (*shapes, *outcome.locations)]
+            values = [graph.evaluate(each, point) for each in parameters]
         except (ValueError, IndexError) as error:
+            if isinstance(error, ModelError):
+                raise
             raise ModelError(
                 f"The parameters of `{outcome.name}` cannot be computed: {error}. Check that all "
                 "its inputs have the same number of rows, and that every index is in range."
             ) from error
-        for expression, value in zip((*shapes, *outcome.locations), values, strict=True):
-            # Bounds may be infinite, and a link may overflow where its argument does not.
-            suspect = np.isnan(value).any() or (np.isinf(value).any() and expression not in shapes)
-            if (suspect or not value.all()) and (culprit := graph.describe(expression)):
-                if suspect or expression not in shapes:
-                    raise ModelError(
-                        f"The predictors of `{outcome.name}` hold NaN or infinity: {culprit}. "
-                        "Drop those rows or fill them in."
-                    )
+        if any(np.isnan(value).any() for value in values):
+            _refuse_missing_predictors(variables, outcome)
+
+
+def _refuse_missing_predictors(variables: Variables, outcome: Outcome) -> None:
+    sources = (
+        [outcome.term]
+        if outcome.rv is None
+        else [*outcome.locations, *(outcome.form.shapes if outcome.form else ())]
+    )
+    for source in sources:
+        if culprit := variables.graph.describe(source):
+            raise ModelError(
+                f"The predictors of `{outcome.name}` hold NaN or infinity: {culprit}. "
+                "Drop those rows or fill them in."
+            )
 
 
 def check_outcomes(coordinates: Coordinates) -> None:
@@ -50,24 +68,28 @@ def check_start(coordinates: Coordinates, problem: Problem) -> None:
     check_outcomes(coordinates)
     zeros = np.zeros(problem.predictor.n_fitted), np.zeros(problem.predictor.n_shrunk)
     eta, jacobian = problem.predictor(*zeros), problem.predictor.jacobian(*zeros)
-    for outcome, (block, part) in zip(variables.outcomes, problem.likelihood.split(eta), strict=True):
+    for outcome, (block, part) in zip(
+        variables.outcomes, problem.likelihood.split(eta), strict=True
+    ):
         if not np.isfinite(block.family.log_density(block.y, part)).all():
-            source = outcome.term if outcome.rv is None else outcome.locations[0]
-            if culprit := graph.describe(source):
-                raise ModelError(
-                    f"The predictors of `{outcome.name}` hold NaN or infinity: {culprit}. "
-                    "Drop those rows or fill them in."
-                )
+            _refuse_missing_predictors(variables, outcome)
             raise ModelError(
                 f"The log-likelihood of `{outcome.name}` is not finite at the start. Check that "
                 "its scale is positive and its mean is in range there, or give another start "
-                f"for {_listed([*coordinates.roles.fitted, *coordinates.roles.shrunk])} with start={{...}}."
+                f"for {_listed([*coordinates.roles.fitted, *coordinates.roles.shrunk])} with "
+                f"start={{...}}."
             )
     if matrices.is_finite(jacobian.shrunk) and np.isfinite(jacobian.fitted).all():
         return
+    for outcome in variables.outcomes:
+        _refuse_missing_predictors(variables, outcome)
     frame = coordinates.frame(coordinates.initial)
     outputs = coordinates.predictors.linearize(graph.by_input(frame.duals(frame.zeros())))
-    names = [n for n, root in frame.roots.items() if not matrices.is_finite(stacked(outputs, n, root.shape[1]))]
+    names = [
+        n
+        for n, root in frame.roots.items()
+        if not matrices.is_finite(stacked(outputs, n, root.shape[1]))
+    ]
     raise ModelError(
         f"The gradient of the log-likelihood in {_listed(names)} is not finite at the start. "
         f"Give another start with start={{{names[0]!r}: ...}}."
@@ -89,7 +111,7 @@ def check_not_stuck(coordinates: Coordinates, problem: Problem) -> None:
         state.fitted + 1e-6 * rng.standard_normal(state.fitted.size),
         state.position + reach * rng.standard_normal(reach.size),
     )
-    stuck = _redundant(state.jacobian) & ~_redundant(nudged)
+    stuck = np.any(_redundant(state.jacobian) & ~_redundant(nudged), axis=0)
     if stuck.any():
         names = [name for name, part in coordinates.shrunk_slices.items() if stuck[part].any()]
         raise ModelError(
@@ -100,17 +122,17 @@ def check_not_stuck(coordinates: Coordinates, problem: Problem) -> None:
 
 
 def _redundant(jacobian: Jacobian) -> Array:
-    """The shrunk coordinates whose column is zero or a multiple of another's."""
+    """Which shrunk coordinates have a column of zeros, and which a multiple of another's."""
     probes = np.random.default_rng(1).standard_normal((2, jacobian.shrunk.shape[0]))
     first, second = matrices.times(jacobian.shrunk.T, probes)
     if len(jacobian.fitted) == 1:
-        return np.asarray(first == 0)
+        return np.asarray(first == 0)[None]
     angle = np.arctan(first / second)
     order = np.argsort(angle)
     tied = np.abs(np.diff(angle[order])) < 1e-12
     twin = np.zeros(angle.size, bool)
     twin[order[1:][tied]] = twin[order[:-1][tied]] = True
-    return np.asarray(twin | np.isnan(angle))
+    return np.stack([np.isnan(angle), twin])
 
 
 def _listed(names: list[str]) -> str:

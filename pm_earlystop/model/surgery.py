@@ -30,12 +30,25 @@ class Builder:
         self.reading, self.graph = reading, reading.graph
         self.model = pm.Model(model=None)
         self.memo: dict[Any, Any] = {}
+        # Bambi gives some variables dims of the wrong length, and mends them after sampling.
+        values, coords = (
+            reading.variables.point | reading.shown(reading.variables.point),
+            self.graph.coords,
+        )
+        self.dims = {
+            name: dims
+            for name, dims in self.graph.dims.items()
+            if all(
+                coords.get(d or "") is None or len(coords[d]) == n
+                for d, n in zip(dims, np.shape(values.get(name, 0.0)), strict=False)
+            )
+        }
         for name, length in self.graph.dim_lengths.items():
             self.model.add_coord(name, self.graph.coords[name], length=self.copy(length))
         for name, source in self.graph.data.items():
             data = self.copy(source)
             data.name = name
-            self.model.register_data_var(data, dims=self.graph.dims.get(name))
+            self.model.register_data_var(data, dims=self.dims.get(name))
 
     def copy(self, expression: Expression) -> Expression:
         """``expression`` in the new model, which owns its data and its random generators."""
@@ -59,17 +72,23 @@ class Builder:
         self.memo[free.value] = self.model.register_rv(
             self.copy(free.rv),
             name,
-            dims=self.graph.dims.get(name),
+            dims=self.dims.get(name),
             default_transform=None,
             transform=free.transform,
-            initval=self.reading.frame.values(self.reading.frame.zeros())[name] if free.initval is not None else None,
+            initval=self.reading.frame.values(self.reading.frame.zeros())[name]
+            if free.initval is not None
+            else None,
         )
 
     def define(self, name: str, natural: Any) -> None:
         """Make ``name`` a Deterministic."""
         free = self.graph.free[name]
-        natural = pt.specify_shape(pt.as_tensor(natural).astype(free.value.dtype), self.reading.variables.point[name].shape)
-        self.memo[free.value] = pm.Deterministic(name, natural, dims=self.graph.dims.get(name), model=self.model)
+        natural = pt.specify_shape(
+            pt.as_tensor(natural).astype(free.value.dtype), self.reading.variables.point[name].shape
+        )
+        self.memo[free.value] = pm.Deterministic(
+            name, natural, dims=self.dims.get(name), model=self.model
+        )
 
     def origin(self, name: str) -> Expression:
         """The start of ``name`` on its unconstrained scale, following its parents."""
@@ -89,9 +108,9 @@ class Builder:
         self.define(name, self.copy(prior.to_natural(prior.unconstrained)))
 
     def direct(self, name: str, distribution: Any, **parameters: Any) -> None:
-        """Give ``name`` a prior on its unconstrained scale, as itself where it has no constraint."""
+        """Give ``name`` a prior on its unconstrained scale, under its own name if it can."""
         prior, point = self.reading.variables.priors[name], self.reading.variables.point
-        dims = self.graph.dims.get(name) if prior.shape == point[name].shape else None
+        dims = self.dims.get(name) if prior.shape == point[name].shape else None
         plain = prior.free.transform is None
         label = name if plain else self.fresh(f"{name}_unconstrained")
         with self.model:
@@ -112,17 +131,23 @@ class Builder:
         with self.model:
             return distribution(self.fresh(label), **parameters, shape=size)
 
-    def shrink(self, name: str, scale: Any, flat_part: Callable[[str], Expression], centered: bool = True) -> None:
+    def shrink(
+        self, name: str, scale: Any, flat_part: Callable[[str], Expression], centered: bool = True
+    ) -> None:
         """Give ``name`` the prior ``N(start, scale² M)``."""
         prior, root = self.reading.variables.priors[name], self.reading.frame.roots[name]
         if prior.elementwise and centered:
             sigma = scale * root.diagonal().reshape(prior.shape)
             self.direct(name, pm.Normal, mu=self.origin(name), sigma=sigma)
             return
-        white = self.vector(f"{name}_whitened", pm.Normal, prior.size, sigma=scale if centered else 1.0)
+        white = self.vector(
+            f"{name}_whitened", pm.Normal, prior.size, sigma=scale if centered else 1.0
+        )
         self.place_white(name, white if centered else scale * white, flat_part)
 
-    def place_white(self, name: str, white: Expression, flat_part: Callable[[str], Expression]) -> None:
+    def place_white(
+        self, name: str, white: Expression, flat_part: Callable[[str], Expression]
+    ) -> None:
         if name in self.reading.coordinates.null:
             white = pt.concatenate([white, flat_part(name)])
         self.place(name, _times(self.reading.frame.roots[name], white))
@@ -132,18 +157,22 @@ class Builder:
         for name, observed in graph.observed.items():
             data = self.copy(observed.data)
             data = data.data if isinstance(data, Constant) else data
-            model.register_rv(self.copy(observed.rv), name, observed=data, dims=graph.dims.get(name))
+            model.register_rv(self.copy(observed.rv), name, observed=data, dims=self.dims.get(name))
         for name, term in graph.potentials.items():
             if name in potentials or name not in self.reading.variables.prior_potentials:
-                pm.Potential(name, self.copy(term).copy(), dims=graph.dims.get(name), model=model)
+                pm.Potential(name, self.copy(term).copy(), dims=self.dims.get(name), model=model)
         for name, expression in graph.deterministics.items():
-            if not graph.reaching([expression]) - {n for n, f in graph.free.items() if f.value in self.memo}:
-                pm.Deterministic(name, self.copy(expression), dims=graph.dims.get(name), model=model)
+            if not graph.reaching([expression]) - {
+                n for n, f in graph.free.items() if f.value in self.memo
+            }:
+                pm.Deterministic(name, self.copy(expression), dims=self.dims.get(name), model=model)
         return model
 
 
 def _times(root: Any, vector: Expression) -> Expression:
-    if sparse.issparse(root) or root.shape[0] == root.shape[1] == np.count_nonzero(np.diag(root)) == np.count_nonzero(root):
+    if sparse.issparse(root) or root.shape[0] == root.shape[1] == np.count_nonzero(
+        np.diag(root)
+    ) == np.count_nonzero(root):
         entries = sparse.coo_array(root)
         if entries.nnz == root.shape[0] == root.shape[1]:
             return root.diagonal() * vector
@@ -171,7 +200,12 @@ def _with_held_values(reading: Reading, shrink: Callable[[Builder, str, Any], No
             shrink(builder, name, flat_part)
         elif name not in reading.roles.fitted:
             builder.define(name, reading.frame.known[name])
-        elif shared is None and reading.graph.free[name].transform is None and reading.problem.affine and not _needs_start(reading):
+        elif (
+            shared is None
+            and reading.graph.free[name].transform is None
+            and reading.problem.affine
+            and not _needs_start(reading)
+        ):
             builder.direct(name, pm.Flat)
         else:
             builder.place(name, _times(reading.frame.roots[name], flat_part(name)))
@@ -180,7 +214,10 @@ def _with_held_values(reading: Reading, shrink: Callable[[Builder, str, Any], No
 
 def _needs_start(reading: Reading) -> bool:
     """Whether zero, where a flat variable starts in PyMC, may be outside a link's range."""
-    return any(o.form and o.link in ("identity", "inverse", "log") and o.link != o.form.link for o in reading.variables.outcomes)
+    return any(
+        o.form and o.link in ("identity", "inverse", "log") and o.link != o.form.link
+        for o in reading.variables.outcomes
+    )
 
 
 def centered(reading: Reading, scale: float) -> pm.Model:
@@ -195,7 +232,7 @@ def centered(reading: Reading, scale: float) -> pm.Model:
                 return
             with builder.model:
                 weights = problem.weights[part].reshape(start.shape) / scale**2
-                variable = entropy_prior(name, start, weights, dims=reading.graph.dims.get(name))
+                variable = entropy_prior(name, start, weights, dims=builder.dims.get(name))
             builder.memo[reading.graph.free[name].value] = variable
         elif scale == 0:
             builder.place_white(name, pt.zeros(size), flat_part)
@@ -273,7 +310,9 @@ def _is_plain_normal(prior: Prior) -> bool:
     return isinstance(prior, LocationScale) and prior.gaussian and bool(prior.spread_parents)
 
 
-def tempered(reading: Reading, prior_power: float, likelihood_power: float, centered: bool) -> pm.Model:
+def tempered(
+    reading: Reading, prior_power: float, likelihood_power: float, centered: bool
+) -> pm.Model:
     """The user's model with its prior and its likelihood each raised to a power."""
     builder, variables = Builder(reading), reading.variables
     for name in reading.graph.free:
@@ -283,13 +322,20 @@ def tempered(reading: Reading, prior_power: float, likelihood_power: float, cent
             builder.uncenter(name)
         elif name in variables.priors:
             builder.keep(name)
-    model = builder.finish([each for name in variables.priors for each in variables.attached.get(name, [])])
+    model = builder.finish(
+        [each for name in variables.priors for each in variables.attached.get(name, [])]
+    )
     if (prior_power, likelihood_power) != (1, 1):
         prior = pt.add(*(each.log_prior for each in variables.priors.values()))
-        terms = [o.term if o.rv is None else pm.logp(o.rv, o.data, warn_rvs=False) for o in variables.outcomes]
+        terms: list[Expression] = [
+            o.term if o.rv is None else pm.logp(o.rv, o.data, warn_rvs=False)
+            for o in variables.outcomes
+        ]
         with model:
             # As data, so that every pair of powers shares one compiled function.
-            extra = pm.Data(builder.fresh("extra_powers"), np.array([prior_power, likelihood_power]) - 1.0)
+            extra = pm.Data(
+                builder.fresh("extra_powers"), np.array([prior_power, likelihood_power]) - 1.0
+            )
             both = builder.copy(pt.stack([prior, pt.add(*(term.sum() for term in terms))]))
             pm.Potential(builder.fresh("tempering"), extra @ both)
     return model

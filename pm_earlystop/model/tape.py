@@ -24,7 +24,6 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.math import Dot, Sum
 from pytensor.tensor.utils import import_func_from_string
-
 from scipy import special
 
 from ..core.matrices import Array, Matrix
@@ -62,7 +61,11 @@ def _numpy_function(op: Elemwise, node: Apply[Any]) -> Callable[..., Any] | None
     """The function behind ``op``, where calling it directly gives the same type of result."""
     spec = getattr(op.scalar_op, "nfunc_spec", None)
     doubles = all(each.type.dtype == "float64" for each in (*node.inputs, *node.outputs))
-    return import_func_from_string(spec[0]) if spec and doubles and spec[1:] == (len(node.inputs), 1) else None
+    return (
+        import_func_from_string(spec[0])
+        if spec and doubles and spec[1:] == (len(node.inputs), 1)
+        else None
+    )
 
 
 class Step:
@@ -103,12 +106,14 @@ class Step:
             # PyMC's CAR density sums a scalar over axis 0, and counts on a rewrite to drop that.
             return lambda value: [value]
         if isinstance(op, CheckParameterValue):
-            return lambda value, *valid: [value if all(valid) else np.full_like(value, -np.inf, float)]
+            return lambda value, *valid: [
+                value if all(valid) else np.full_like(value, -np.inf, float)
+            ]
         if isinstance(op, HasInnerGraph):
             # A Scan has no implementation short of compiling its body.
             inputs = [each.type() for each in node.inputs]
             outputs = op.make_node(*inputs).outputs
-            return pytensor.function(inputs, outputs, on_unused_input="ignore")  # type: ignore[no-any-return]
+            return pytensor.function(inputs, outputs, on_unused_input="ignore")
         if isinstance(op, Elemwise | Blockwise):
             op.prepare_node(node, None, None, "py")
 

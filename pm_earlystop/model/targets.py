@@ -45,7 +45,9 @@ class Target(Coordinates):
             return prior.gaussian and untouched and name not in shifts and not prior.flat
 
         flat = [n for n in own if priors[n].flat or (n in roles.fitted and not exact(n))]
-        self.corrected = [n for n in own if not exact(n) and (not priors[n].flat or priors[n].free.transform)]
+        self.corrected = [
+            n for n in own if not exact(n) and (not priors[n].flat or priors[n].free.transform)
+        ]
         shrunk = [name for name in priors if name in scaled or (name in own and name not in flat)]
         changed = replace(
             roles,
@@ -93,7 +95,9 @@ class Target(Coordinates):
         return problem.rescaled(np.full(self.scaled.size, self.prior_power**-0.5))
 
     def natural(self, draws: Draws) -> dict[str, Array]:
-        return natural_draws(self, replace(draws, positions=draws.positions * self.prior_power**-0.5))
+        return natural_draws(
+            self, replace(draws, positions=draws.positions * self.prior_power**-0.5)
+        )
 
     def log_corrections(self, draws: Draws) -> Array:
         """The log of the user's prior over the one that made ``draws``."""
@@ -103,9 +107,13 @@ class Target(Coordinates):
         for i, values in enumerate(rows_of(self.natural(draws))):
             for name in self.corrected:
                 prior = self.priors[name]
-                total[i] += prior.log_density(prior.forward(values[name], values), values, self.prior_power)
+                total[i] += prior.log_density(
+                    prior.forward(values[name], values), values, self.prior_power
+                )
         stand_ins = draws.positions[:, self.mask(self.corrected)]
-        return np.nan_to_num(total + np.vecdot(stand_ins, stand_ins) / 2, nan=-np.inf, neginf=-np.inf)
+        return np.nan_to_num(
+            total + np.vecdot(stand_ins, stand_ins) / 2, nan=-np.inf, neginf=-np.inf
+        )
 
 
 def natural_draws(coordinates: Coordinates, draws: Draws) -> dict[str, Array]:

@@ -80,7 +80,9 @@ class Variables:
         self.prior_point = dict(self.point)
         self.start = {}
         for name, value in start.items():
-            self.start[name] = self.point[name] = self._shaped(name, value, self.point[name], "start")
+            self.start[name] = self.point[name] = self._shaped(
+                name, value, self.point[name], "start"
+            )
             prior_ = self.priors.get(name)
             if prior_ is not None:
                 back = prior_.backward(prior_.forward(self.point[name], self.point), self.point)
@@ -98,19 +100,29 @@ class Variables:
         if name in graph.free:
             return name
         if name in graph.deterministics:
-            sources = ", ".join(f"`{n}`" for n in sorted(graph.reaching([graph.deterministics[name]])))
+            sources = ", ".join(
+                f"`{n}`" for n in sorted(graph.reaching([graph.deterministics[name]]))
+            )
             raise ModelError(
                 f"{argument} names `{name}`, which is a Deterministic. Name the free variables "
                 f"behind it instead: {sources}."
             )
         close = get_close_matches(str(name), graph.free, 1)
-        hint = f"Did you mean `{close[0]}`?" if close else f"The free variables are {list(graph.free)}."
-        raise ModelError(f"{argument} names `{name}`, which is not a free variable of the model. {hint}")
+        hint = (
+            f"Did you mean `{close[0]}`?"
+            if close
+            else f"The free variables are {list(graph.free)}."
+        )
+        raise ModelError(
+            f"{argument} names `{name}`, which is not a free variable of the model. {hint}"
+        )
 
     def checked(self, given: Mapping[str, Any], argument: str) -> dict[str, Array]:
         """``given`` as arrays of the right shapes, by free variable."""
         pairs = self._by_free_name(given, argument).items()
-        return {name: self._shaped(name, value, self.point[name], argument) for name, value in pairs}
+        return {
+            name: self._shaped(name, value, self.point[name], argument) for name, value in pairs
+        }
 
     def _by_free_name(self, given: Mapping[str, Any] | None, argument: str) -> dict[str, Any]:
         if isinstance(given, xr.DataTree | xr.Dataset):
@@ -118,11 +130,17 @@ class Variables:
             values = {str(name): value for name, value in given.data_vars.items()}
             return self.graph.free_values(values)
         if given is not None and not isinstance(given, Mapping):
-            raise ModelError(f"{argument} must map variable names to values, as in {argument}={{'beta': ...}}.")
+            raise ModelError(
+                f"{argument} must map variable names to values, as in {argument}={{'beta': ...}}."
+            )
         given = {} if given is None else given
         recovered = self.graph.free_values(given) if argument == "truth" else {}
-        aliases = {self.graph.hidden[name].shown_as for name in recovered if name in self.graph.hidden}
-        return recovered | {self.resolve(n, argument): v for n, v in given.items() if n not in aliases}
+        aliases = {
+            self.graph.hidden[name].shown_as for name in recovered if name in self.graph.hidden
+        }
+        return recovered | {
+            self.resolve(n, argument): v for n, v in given.items() if n not in aliases
+        }
 
     def _shaped(self, name: str, value: Any, like: Array, argument: str) -> Array:
         try:
@@ -141,9 +159,15 @@ class Variables:
         """Labelled values are matched by label, never by position."""
         dims, coords = self.graph.dims.get(name, ()), self.graph.coords
         if isinstance(value, pd.Series) and len(dims) == 1 and coords.get(dims[0]) is not None:
-            return value if isinstance(value.index, pd.RangeIndex) else value.loc[list(coords[dims[0]])]
+            return (
+                value
+                if isinstance(value.index, pd.RangeIndex)
+                else value.loc[list(coords[dims[0]])]
+            )
         if isinstance(value, xr.DataArray) and set(value.dims) == set(dims):
-            labels = {d: list(coords[d]) for d in dims if d in value.coords and coords.get(d) is not None}
+            labels = {
+                d: list(coords[d]) for d in dims if d in value.coords and coords.get(d) is not None
+            }
             return value.sel(labels).transpose(*dims)
         return value
 
@@ -154,14 +178,22 @@ class Variables:
             draws = draws.transpose("chain", "draw", *dims)
             for dim in dims:
                 labels = coords.get(dim)
-                if labels is not None and len(set(labels)) == len(labels) and set(labels) == set(draws[dim].values.tolist()):
+                if (
+                    labels is not None
+                    and len(set(labels)) == len(labels)
+                    and set(labels) == set(draws[dim].values.tolist())
+                ):
                     draws = draws.sel({dim: list(labels)})
         return draws.transpose("chain", "draw", ...).to_numpy()
 
     def _check_support(self, name: str) -> None:
         free = self.graph.free[name]
-        if not np.isfinite(self.graph.evaluate(pm.logp(free.rv, free.value, warn_rvs=False), self.point)).all():
-            raise ModelError(f"held[{name!r}] is a value that its prior rules out. Give one inside its range.")
+        if not np.isfinite(
+            self.graph.evaluate(pm.logp(free.rv, free.value, warn_rvs=False), self.point)
+        ).all():
+            raise ModelError(
+                f"held[{name!r}] is a value that its prior rules out. Give one inside its range."
+            )
 
     def _attach_potentials(self, held: set[str]) -> dict[str, list[str]]:
         """A Potential in the prior joins the prior of the one vector that it acts on."""
@@ -197,7 +229,7 @@ class Variables:
     def _used(self, held: set[str]) -> set[str]:
         graph = self.graph
         terms: list[Expression] = [o.term if o.rv is None else o.rv for o in self.outcomes]
-        pending, used = graph.reaching(terms), set()
+        pending, used = graph.reaching(terms), set[str]()
         while pending := pending - used - held:
             used |= pending
             terms = [graph.free[name].rv for name in pending]
@@ -207,17 +239,21 @@ class Variables:
 
     def with_parents(self, names: Iterable[str]) -> set[str]:
         """``names`` and everything that their priors depend on, less the fixed variables."""
-        pending, found = set(names), set()
+        pending, found = set(names), set[str]()
         while pending := (pending & self.priors.keys()) - found:
             found |= pending
             pending = {parent for name in pending for parent in self.priors[name].parents}
         return found
 
 
-def _potential_sides(graph: ModelGraph, potentials: str | Mapping[str, str] | None) -> dict[str, str]:
+def _potential_sides(
+    graph: ModelGraph, potentials: str | Mapping[str, str] | None
+) -> dict[str, str]:
     if isinstance(potentials, Mapping):
         if unknown := sorted(set(potentials) - set(graph.potentials)):
-            raise ModelError(f"potentials names `{unknown[0]}`, which is not a Potential of the model.")
+            raise ModelError(
+                f"potentials names `{unknown[0]}`, which is not a Potential of the model."
+            )
         sides = {name: potentials.get(name) for name in graph.potentials}
     else:
         sides = dict.fromkeys(graph.potentials, potentials)

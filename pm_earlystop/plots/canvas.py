@@ -52,13 +52,19 @@ def labeller_of(options: PlotOptions) -> Any:
 class Canvas:
     """A grid of panels with one legend. ``size`` is a panel's width and height in dots."""
 
-    def __init__(self, count: int, options: PlotOptions, columns: int = 1, size: tuple[int, int] = (640, 260)) -> None:
+    def __init__(
+        self, count: int, options: PlotOptions, columns: int = 1, size: tuple[int, int] = (640, 260)
+    ) -> None:
         if unknown := sorted(options.keys() - PlotOptions.__optional_keys__):
             raise TypeError(f"Unexpected keyword argument {unknown[0]!r}.")
         collection = options.get("plot_collection")
-        self.backend = options.get("backend") or (collection.backend if collection else rcParams["plot.backend"])
+        self.backend = options.get("backend") or (
+            collection.backend if collection else rcParams["plot.backend"]
+        )
         if self.backend not in ("matplotlib", "plotly", "bokeh", "none"):
-            raise ModelError(f'backend must be "matplotlib", "plotly", "bokeh" or "none", not {self.backend!r}.')
+            raise ModelError(
+                f'backend must be "matplotlib", "plotly", "bokeh" or "none", not {self.backend!r}.'
+            )
         self.draw = import_module(f"arviz_plots.backend.{self.backend}")
         self.fresh = collection is None
         if collection is None:
@@ -67,7 +73,10 @@ class Canvas:
             figure = dict(options.get("figure_kwargs") or {})
             if "figsize" not in figure:
                 inches = self.backend == "matplotlib"
-                figure |= {"figsize": np.divide(dots, 100) if inches else dots, "figsize_units": "inches" if inches else "dots"}
+                figure |= {
+                    "figsize": np.divide(dots, 100) if inches else dots,
+                    "figsize_units": "inches" if inches else "dots",
+                }
             if self.backend == "matplotlib":
                 figure.setdefault("layout", "constrained")
             panels = xr.Dataset({"panels": ("panel", np.zeros(count))}, {"panel": np.arange(count)})
@@ -77,7 +86,9 @@ class Canvas:
         arrays = plots.data_vars.values() if isinstance(plots, xr.DataTree) else [plots]
         self.targets = [target for each in arrays for target in each.to_numpy().ravel()]
         if len(self.targets) < count:
-            raise ModelError(f"This plot has {count} panels, but plot_collection has {len(self.targets)}.")
+            raise ModelError(
+                f"This plot has {count} panels, but plot_collection has {len(self.targets)}."
+            )
         self.visuals = options.get("visuals") or {}
         self.artists: dict[str, list[Any]] = defaultdict(list)
         self.entries: dict[str, dict[str, Any]] = {}
@@ -96,12 +107,23 @@ class Canvas:
             return label.replace("$", "$\u200b").replace("\\", "\\\u200b")
         return label
 
-    def panel(self, xlabel: str = "", ylabel: str = "", title: str = "", x: Scale = LINEAR, y: Scale = LINEAR) -> "Panel":
+    def panel(
+        self,
+        xlabel: str = "",
+        ylabel: str = "",
+        title: str = "",
+        x: Scale = LINEAR,
+        y: Scale = LINEAR,
+    ) -> "Panel":
         panel = Panel(self, self.targets[len(self.panels)], x, y)
         self.panels.append(panel)
         for visual, label in (("xlabel", xlabel), ("ylabel", ylabel), ("title", title)):
             if label:
-                size = {"size": 10 if self.backend == "matplotlib" else 13} if visual == "title" else {}
+                size: dict[str, Any] = (
+                    {"size": 10 if self.backend == "matplotlib" else 13}
+                    if visual == "title"
+                    else {}
+                )
                 panel.add(visual, getattr(self.draw, visual), self.literal(label), **size)
         return panel
 
@@ -120,16 +142,41 @@ class Canvas:
     def _legend(self) -> None:
         wide = max(map(len, self.entries)) > 26
         styles = list(self.entries.values())
-        placement: dict[str, Any] = {
-            "matplotlib": {"loc": "outside lower center", "ncols": 2 if wide else min(len(styles), 4 - (len(styles) > 4)), "frameon": False, "fontsize": 9},
-            "plotly": {"legend_orientation": "h", "legend_y": -0.25 / -(-len(self.panels) // self.columns)},
-            "bokeh": {"side": "below", "legend_target": (0, len(self.panels) - 1), "ncols": 1 if self.columns > 1 else 2},
-        }.get(self.backend, {})
+        placements: dict[str, dict[str, Any]] = {
+            "matplotlib": {
+                "loc": "outside lower center",
+                "ncols": 2 if wide else min(len(styles), 4 - (len(styles) > 4)),
+                "frameon": False,
+                "fontsize": 9,
+            },
+            "plotly": {
+                "legend_orientation": "h",
+                "legend_y": -0.25 / -(-len(self.panels) // self.columns),
+            },
+            "bokeh": {
+                "side": "below",
+                "legend_target": divmod(len(self.panels) - 1, self.columns),
+                "ncols": 1 if self.columns > 1 else 2,
+            },
+        }
+        placement = placements.get(self.backend, {})
         if self.backend != "matplotlib":
-            styles = [{k: v for k, v in style.items() if k in ("color", "linestyle", "width")} for style in styles]
-            styles = [s | {"linestyle": self.dashes[0]} if s.get("linestyle") == "none" else s for s in styles]
+            styles = [
+                {k: v for k, v in style.items() if k in ("color", "linestyle", "width")}
+                for style in styles
+            ]
+            styles = [
+                s | {"linestyle": self.dashes[0]} if s.get("linestyle") == "none" else s
+                for s in styles
+            ]
         labels = [self.literal(label) for label in self.entries]
-        self.draw.legend(self.collection, styles, labels, update_visuals=False, **placement | self.visuals.get("legend", {}))
+        self.draw.legend(
+            self.collection,
+            styles,
+            labels,
+            update_visuals=False,
+            **placement | self.visuals.get("legend", {}),
+        )
 
 
 def shortened(label: str, most: int = _LONGEST_LABEL) -> str:
@@ -145,14 +192,20 @@ class Panel:
         self.seen: dict[str, list[Array]] = {"x": [], "y": []}
         self.limits: dict[str, Array] = {}
 
-    def add(self, visual: str, function: Any, *arguments: Any, legend: str = "", **style: Any) -> None:
+    def add(
+        self, visual: str, function: Any, *arguments: Any, legend: str = "", **style: Any
+    ) -> None:
         own = self.canvas.visuals.get(visual, {})
         if own is False:
             return
         style |= {} if own is True else own
         self.canvas.artists[visual].append(function(*arguments, self.target, **style))
         if legend:
-            entry = {k: v for k, v in style.items() if k in ("color", "linestyle", "width", "marker", "alpha")}
+            entry = {
+                k: v
+                for k, v in style.items()
+                if k in ("color", "linestyle", "width", "marker", "alpha")
+            }
             if function is self.draw.fill_between_y:
                 entry["width"] = 8
             if function is self.draw.scatter:
@@ -182,17 +235,34 @@ class Panel:
         elif placed[0].size:
             self.add(visual, self.draw.line, *placed, **style)
 
-    def band(self, visual: str, x: Any, lower: Any, upper: Any, color: Any, legend: str = "") -> None:
+    def band(
+        self, visual: str, x: Any, lower: Any, upper: Any, color: Any, legend: str = ""
+    ) -> None:
         placed = self._series(x, lower, upper)
         if placed[0].size == 1:
-            self.add(visual, self.draw.line, np.repeat(placed[0], 2), np.concatenate(placed[1:]), color=color, alpha=0.3, width=8, legend=legend)
+            self.add(
+                visual,
+                self.draw.line,
+                np.repeat(placed[0], 2),
+                np.concatenate(placed[1:]),
+                color=color,
+                alpha=0.3,
+                width=8,
+                legend=legend,
+            )
         elif placed[0].size:
-            self.add(visual, self.draw.fill_between_y, *placed, color=color, alpha=0.2, legend=legend)
+            self.add(
+                visual, self.draw.fill_between_y, *placed, color=color, alpha=0.2, legend=legend
+            )
 
     def points(self, visual: str, x: Any, y: Any, size: float = 36, **style: Any) -> None:
         across, up = np.broadcast_arrays(self._on("x", x), self._on("y", y))
         kept = np.isfinite(across + up)
-        size = np.sqrt(size) * 1.3 if self.canvas.backend == "bokeh" else size * (1.7 if self.canvas.backend == "plotly" else 1)
+        size = (
+            np.sqrt(size) * 1.3
+            if self.canvas.backend == "bokeh"
+            else size * (1.7 if self.canvas.backend == "plotly" else 1)
+        )
         if kept.any():
             self.add(visual, self.draw.scatter, across[kept], up[kept], size=size, **style)
 
@@ -200,14 +270,23 @@ class Panel:
         """A line across the panel, at ``value`` on ``axis``."""
         place = self._on(axis, value)[0]
         if np.isfinite(place):
-            extra = {"exclude_empty_subplots": False} if self.canvas.backend == "plotly" else {}
-            self.add(visual, self.draw.vline if axis == "x" else self.draw.hline, place, **style, **extra)
+            extra: dict[str, Any] = (
+                {"exclude_empty_subplots": False} if self.canvas.backend == "plotly" else {}
+            )
+            self.add(
+                visual, self.draw.vline if axis == "x" else self.draw.hline, place, **style, **extra
+            )
 
     def rows(self, labels: Sequence[str]) -> Array:
         """Label the vertical axis with categories, first on top, and return their places."""
         places = np.arange(len(labels))[::-1].astype(float)
         size = 9 if self.canvas.backend == "matplotlib" else 11
-        self.draw.yticks(places, [self.canvas.literal(shortened(each, 30)) for each in labels], self.target, size=size)
+        self.draw.yticks(
+            places,
+            [self.canvas.literal(shortened(each, 30)) for each in labels],
+            self.target,
+            size=size,
+        )
         self.limits["y"] = np.array([-0.6, len(labels) - 0.4])
         return places
 
@@ -216,21 +295,40 @@ class Panel:
         if np.isfinite(ends).all() and ends[1] > ends[0]:
             self.limits[axis] = ends + 0.04 * np.ptp(ends) * np.array([-1, 1])
 
-    def image(self, visual: str, pixels: Array, low: float, high: float, diverging: bool = False) -> None:
+    def image(
+        self, visual: str, pixels: Array, low: float, high: float, diverging: bool = False
+    ) -> None:
         """ArviZ has no image visual, so each backend's own is used."""
         backend, target = self.canvas.backend, self.target
         if backend == "matplotlib":
-            artist = target.imshow(pixels, vmin=low, vmax=high, cmap="RdBu_r" if diverging else "gray")
+            artist = target.imshow(
+                pixels, vmin=low, vmax=high, cmap="RdBu_r" if diverging else "gray"
+            )
             target.set(xticks=[], yticks=[])
         elif backend == "plotly":
             heatmap = import_module("plotly.graph_objects").Heatmap
-            artist = heatmap(z=pixels[::-1], zmin=low, zmax=high, colorscale="RdBu_r" if diverging else "gray", showscale=False)
+            artist = heatmap(
+                z=pixels[::-1],
+                zmin=low,
+                zmax=high,
+                colorscale="RdBu_r" if diverging else "gray",
+                showscale=False,
+            )
             target.add_trace(artist)
             target.update_xaxes(visible=False)
             target.update_yaxes(visible=False)
         elif backend == "bokeh":
-            mapper = import_module("bokeh.models").LinearColorMapper("RdBu11" if diverging else "Greys256", low=low, high=high)
-            artist = target.image([pixels[::-1]], x=0, y=0, dw=pixels.shape[1], dh=pixels.shape[0], color_mapper=mapper)
+            mapper = import_module("bokeh.models").LinearColorMapper(
+                "RdBu11" if diverging else "Greys256", low=low, high=high
+            )
+            artist = target.image(
+                [pixels[::-1]],
+                x=0,
+                y=0,
+                dw=pixels.shape[1],
+                dh=pixels.shape[0],
+                color_mapper=mapper,
+            )
             target.axis.visible = target.grid.visible = False
         else:
             target.append(artist := {"function": "image", "pixels": pixels})

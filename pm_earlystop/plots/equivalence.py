@@ -35,7 +35,14 @@ def plot_equivalence(dt: xr.DataTree, **options: Unpack[PlotOptions]) -> PlotCol
     # Once the fit has converged, every wide prior matches and the best scale means nothing.
     matched = match["prior_scale"].where(match["prior_scale"] <= 100 * theory)
     panel.line("matched", steps, matched, color=canvas.colors[0], width=2, legend="best match")
-    panel.line("theory", steps, theory, color=GRAY, linestyle=canvas.dashes[1], legend="square root of time")
+    panel.line(
+        "theory",
+        steps,
+        theory,
+        color=GRAY,
+        linestyle=canvas.dashes[1],
+        legend="square root of time",
+    )
     panel.limit("x", 0, float(steps.max()))
     mark_stops(panel, dt)
     panel = canvas.panel("iteration", "distance (posterior sds)", x=along)

@@ -34,13 +34,25 @@ def plot_error(dt: xr.DataTree, **options: Unpack[PlotOptions]) -> PlotCollectio
     require(dt, "true_error" if simulated else "error_curve")
     curve = dt["true_error" if simulated else "error_curve"]
     canvas, steps = Canvas(1, options, size=(640, 340)), curve["iteration"]
-    panel = canvas.panel("iteration", "error (KL divergence, nats)", x=iteration_scale(steps), y=positive_scale(curve["mean"]))
+    panel = canvas.panel(
+        "iteration",
+        "error (KL divergence, nats)",
+        x=iteration_scale(steps),
+        y=positive_scale(curve["mean"]),
+    )
     lower = curve["lower"].clip(min=1e-3 * curve["mean"])
     panel.band("band", steps, lower, curve["upper"], canvas.colors[0], "89% band")
     label = "mean over replicates" if simulated else "posterior mean"
     panel.line("mean", steps, curve["mean"], color=canvas.colors[0], width=2, legend=label)
     if "true" in curve:
-        panel.line("true", steps, curve["true"], color=GRAY, linestyle=canvas.dashes[1], legend="true error")
+        panel.line(
+            "true",
+            steps,
+            curve["true"],
+            color=GRAY,
+            linestyle=canvas.dashes[1],
+            legend="true error",
+        )
     if not simulated:
         mark_stops(panel, dt)
     return canvas.finish()

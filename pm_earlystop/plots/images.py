@@ -16,7 +16,11 @@ _MOST_PIXELS = 256
 
 
 def plot_images(
-    dt: xr.DataTree, *, var_name: str | None = None, residuals: bool = True, **options: Unpack[PlotOptions]
+    dt: xr.DataTree,
+    *,
+    var_name: str | None = None,
+    residuals: bool = True,
+    **options: Unpack[PlotOptions],
 ) -> PlotCollection:
     """Show the data, the start, each rule's stop, the matched MAP and the last iterate.
 
@@ -45,20 +49,31 @@ def plot_images(
     """
     require(dt, "iterates")
     if "residuals" not in dt.children:
-        raise ModelError("This result is not of an image model. Write the model with pes.convolve or pes.linear_map.")
+        raise ModelError(
+            "This result is not of an image model. Write the model with pes.convolve or "
+            "pes.linear_map."
+        )
     group = dt["residuals"].to_dataset()
     name = var_name or group.attrs["image"]
     if name not in dt["iterates"].data_vars or not 1 <= dt["estimate"][name].ndim <= 3:
         raise ModelError(f"var_name must name a variable of 1 to 3 dimensions; got {name!r}.")
     views = _views(dt, name)
     shown = [view for view in views if residuals and view[0] in group["view"]]
-    canvas = Canvas(1 + len(views) + len(shown), options, columns=4 if shown else 3, size=(175, 190))
+    canvas = Canvas(
+        1 + len(views) + len(shown), options, columns=4 if shown else 3, size=(175, 190)
+    )
     limits = np.quantile(dt["estimate"][name], [0.001, 0.999])
     _draw(canvas, "image", "data", group["data"].to_numpy(), None)
     for key, title, pixels in views:
         _draw(canvas, "image", title, pixels, limits)
         if any(key == view[0] for view in shown):
-            _draw(canvas, "residual", "its residuals", group["residual"].sel(view=key).to_numpy(), (-3, 3))
+            _draw(
+                canvas,
+                "residual",
+                "its residuals",
+                group["residual"].sel(view=key).to_numpy(),
+                (-3, 3),
+            )
     return canvas.finish()
 
 
@@ -68,22 +83,48 @@ def _views(dt: xr.DataTree, name: str) -> list[tuple[str, str, Array]]:
     views = [("start", "start", dt["start"][name].to_numpy())]
     for iteration, rules in stops[stops["reached"]].groupby("iteration", sort=False):
         more = f" +{len(rules) - 1}" if len(rules) > 1 else ""
-        views.append((f"iteration {iteration}", f"{rules.index[0]}{more}: {iteration}", iterates.sel(iteration=iteration).to_numpy()))
+        views.append(
+            (
+                f"iteration {iteration}",
+                f"{rules.index[0]}{more}: {iteration}",
+                iterates.sel(iteration=iteration).to_numpy(),
+            )
+        )
     if "comparison" in dt.children and name in dt["map_estimates"]:
         scale = dt["comparison"]["prior_scale"].sel(iteration=dt.attrs["iteration"]).item()
-        views.append(("map", f"MAP, scale {scale:.3g}", dt["map_estimates"][name].sel(prior_scale=scale).to_numpy()))
+        views.append(
+            (
+                "map",
+                f"MAP, scale {scale:.3g}",
+                dt["map_estimates"][name].sel(prior_scale=scale).to_numpy(),
+            )
+        )
     last = int(iterates["iteration"][-1])
     if last not in stops["iteration"][stops["reached"]].to_numpy():
-        views.append((f"iteration {last}", f"last iterate: {last}", iterates.sel(iteration=last).to_numpy()))
+        views.append(
+            (f"iteration {last}", f"last iterate: {last}", iterates.sel(iteration=last).to_numpy())
+        )
     return views
 
 
 def _draw(canvas: Canvas, visual: str, title: str, pixels: Array, limits: Any) -> None:
     panel = canvas.panel(title=title)
     if pixels.ndim == 1:
-        panel.line(visual, np.arange(pixels.size), pixels, color=GRAY if visual == "residual" else canvas.colors[0], width=1)
+        panel.line(
+            visual,
+            np.arange(pixels.size),
+            pixels,
+            color=GRAY if visual == "residual" else canvas.colors[0],
+            width=1,
+        )
         return
     pixels = pixels[len(pixels) // 2] if pixels.ndim == 3 else pixels
     stride = -(-max(pixels.shape) // _MOST_PIXELS)
     low, high = np.nanquantile(pixels, [0.001, 0.999]) if limits is None else limits
-    panel.image(visual, pixels[::stride, ::stride], low, max(high, low + 1e-12), diverging=visual == "residual")
+    panel.image(
+        visual,
+        pixels[::stride, ::stride],
+        low,
+        max(high, low + 1e-12),
+        diverging=visual == "residual",
+    )

@@ -27,7 +27,8 @@ def plot_learning_curve(dt: xr.DataTree, **options: Unpack[PlotOptions]) -> Plot
     Examples
     --------
     >>> import pm_earlystop as pes
-    >>> figure = pes.plot_learning_curve(pes.learning_curve(pes.datasets.diabetes_model(), repeats=2))
+    >>> dt = pes.learning_curve(pes.datasets.diabetes_model(), repeats=2)
+    >>> figure = pes.plot_learning_curve(dt)
     """
     require(dt, "learning_curve")
     curve = dt["learning_curve"].to_dataset()[["train_loss", "test_loss"]].dropna("size", how="all")
@@ -36,9 +37,19 @@ def plot_learning_curve(dt: xr.DataTree, **options: Unpack[PlotOptions]) -> Plot
     panel = canvas.panel("training rows", "loss (nats a row)", x=LOG)
     for color, name in zip((canvas.colors[2], *canvas.colors), _NAMES, strict=False):
         for visual, dash in (("test", 0), ("train", 1)):
-            lower, median, upper = (each[f"{visual}_loss"].sel(estimator=name) for each in (low, middle, high))
+            lower, median, upper = (
+                each[f"{visual}_loss"].sel(estimator=name) for each in (low, middle, high)
+            )
             panel.band("band", sizes, lower, upper, color)
-            panel.line(visual, sizes, median, color=color, width=2 - dash / 2, linestyle=canvas.dashes[dash], legend=f"{_NAMES[name]}, {visual}")
+            panel.line(
+                visual,
+                sizes,
+                median,
+                color=color,
+                width=2 - dash / 2,
+                linestyle=canvas.dashes[dash],
+                legend=f"{_NAMES[name]}, {visual}",
+            )
     floor = float(low.to_dataarray().min())
     tame = float(high.sel(estimator=["early_stop", "map"]).to_dataarray().max())
     panel.limit("y", floor, min(float(high.to_dataarray().max()), floor + 2.5 * (tame - floor)))

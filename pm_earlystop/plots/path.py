@@ -46,13 +46,30 @@ def plot_path(
     canvas = Canvas(len(elements), options, columns=2, size=(320, 180))
     steps, modes = dt["iterates"]["iteration"], None
     if "comparison" in dt.children:
-        modes = dt["map_estimates"].to_dataset().sel(prior_scale=dt["comparison"]["prior_scale"].to_numpy(), method="nearest")
+        modes = (
+            dt["map_estimates"]
+            .to_dataset()
+            .sel(prior_scale=dt["comparison"]["prior_scale"].to_numpy(), method="nearest")
+        )
     for i, element in enumerate(elements):
         bottom = i >= len(elements) - canvas.columns
-        panel = canvas.panel("iteration" * bottom, title=shortened(element.label, 36), x=iteration_scale(steps))
-        panel.line("iterates", steps, element.of(dt["iterates"]), color=canvas.colors[0], width=2, legend="iterate")
+        panel = canvas.panel(
+            "iteration" * bottom, title=shortened(element.label, 36), x=iteration_scale(steps)
+        )
+        panel.line(
+            "iterates",
+            steps,
+            element.of(dt["iterates"]),
+            color=canvas.colors[0],
+            width=2,
+            legend="iterate",
+        )
         if modes is not None and {element.name, f"{element.name}_"} & set(modes.data_vars):
-            style = {"color": canvas.colors[1], "linestyle": canvas.dashes[1], "legend": "MAP at the matched scale"}
+            style = {
+                "color": canvas.colors[1],
+                "linestyle": canvas.dashes[1],
+                "legend": "MAP at the matched scale",
+            }
             panel.line("map", dt["comparison"]["iteration"], element.of(modes), **style)
         mark_stops(panel, dt, only_chosen=True)
     return canvas.finish()

@@ -41,5 +41,12 @@ def plot_raking(dt: xr.DataTree, **options: Unpack[PlotOptions]) -> PlotCollecti
     panel.points("start", effect[0], error[0], color=GRAY, marker=canvas.markers[5], legend="start")
     at = {"iteration": dt.attrs["iteration"]}
     label = f"{dt.attrs['status'].replace('_', ' ')}: {dt.attrs['iteration']:,}"
-    panel.points("stop", effect.sel(at), error.sel(at), color=canvas.colors[2], marker=canvas.markers[0], legend=label)
+    panel.points(
+        "stop",
+        effect.sel(at),
+        error.sel(at),
+        color=canvas.colors[2],
+        marker=canvas.markers[0],
+        legend=label,
+    )
     return canvas.finish()

@@ -21,13 +21,20 @@ def mark_stops(panel: Panel, dt: xr.DataTree, only_chosen: bool = False) -> None
     stops = dt["stops"].to_dataset().to_dataframe()
     stops = stops.iloc[:1] if only_chosen else stops
     canvas = panel.canvas
-    for i, (iteration, rules) in enumerate(stops[stops["reached"]].groupby("iteration", sort=False)):
+    for i, (iteration, rules) in enumerate(
+        stops[stops["reached"]].groupby("iteration", sort=False)
+    ):
         chosen = dt.attrs["rule"] in rules.index
-        style = {"color": canvas.colors[(i + 2) % 10], "linestyle": canvas.dashes[0 if chosen else 1 + i % 3]}
+        style = {
+            "color": canvas.colors[(i + 2) % 10],
+            "linestyle": canvas.dashes[0 if chosen else 1 + i % 3],
+        }
         label = f"{', '.join(rules.index)}: {iteration:,}"
         panel.rule("stops", "x", float(iteration), legend=label, width=1.6, **style)
     if not stops["reached"].all():
-        canvas.entries.setdefault(f"not reached: {', '.join(stops.index[~stops['reached']])}", {"color": GRAY, "width": 0})
+        canvas.entries.setdefault(
+            f"not reached: {', '.join(stops.index[~stops['reached']])}", {"color": GRAY, "width": 0}
+        )
 
 
 @dataclass(frozen=True)
@@ -52,26 +59,37 @@ def most_moved(
     most: int,
     labeller: Any,
 ) -> tuple[list[Element], int]:
-    """The ``most`` selected elements that moved furthest from the start, and how many were selected."""
+    """The ``most`` selected elements that moved furthest, and how many were selected."""
     if "roles" not in dt.children:
-        raise ModelError("This result is from raking, and has no model's variables. Use plot_raking.")
+        raise ModelError(
+            "This result is from raking, and has no model's variables. Use plot_raking."
+        )
     if var_names is None:
         roles = dt["roles"].to_dataset().to_dataframe()
         var_names, filter_vars = roles.index[roles["role"] == "shrunk"].tolist(), None
     try:
-        chosen = process_group_variables_coords(dt, "estimate", var_names, filter_vars, coords or {})
+        chosen = process_group_variables_coords(
+            dt, "estimate", var_names, filter_vars, coords or {}
+        )
     except KeyError as error:
         raise ModelError(f"The result has no such variable or label: {error.args[0]}") from error
     estimate, ranked, total = dt["estimate"], [], 0
     for name, part in chosen.data_vars.items():
         whole = estimate[name]
         places = [np.flatnonzero(np.isin(whole[dim], part[dim])) for dim in whole.dims]
-        moved = np.abs(whole.to_numpy().astype(float) - dt["start"][name].to_numpy())[np.ix_(*places)]
+        moved = np.abs(whole.to_numpy().astype(float) - dt["start"][name].to_numpy())[
+            np.ix_(*places)
+        ]
         total += moved.size
         for flat in np.argsort(-moved.ravel(), kind="stable")[:most]:
             at = np.unravel_index(flat, moved.shape)
             index = {dim: int(each[i]) for dim, each, i in zip(whole.dims, places, at, strict=True)}
             selection = {dim: whole[dim].to_numpy()[i] for dim, i in index.items()}
-            ranked.append((moved[at], Element(str(name), index, labeller.make_label_flat(name, selection, index))))
+            ranked.append(
+                (
+                    moved[at],
+                    Element(str(name), index, labeller.make_label_flat(name, selection, index)),
+                )
+            )
     ranked.sort(key=lambda pair: -pair[0])
     return [element for _, element in ranked[:most]], total

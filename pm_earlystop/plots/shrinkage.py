@@ -43,7 +43,9 @@ def plot_shrinkage(
     >>> figure = pes.plot_shrinkage(pes.study(pes.datasets.diabetes_model()))
     """
     require(dt, "estimate")
-    elements, total = most_moved(dt, var_names, filter_vars, coords, max_elements, labeller_of(options))
+    elements, total = most_moved(
+        dt, var_names, filter_vars, coords, max_elements, labeller_of(options)
+    )
     groups: dict[str, Any] = {"start": dt["start"]}
     if "mle" in dt.children:
         groups["mle"] = dt["mle"]
@@ -51,10 +53,15 @@ def plot_shrinkage(
         scale = dt["comparison"]["prior_scale"].sel(iteration=dt.attrs["iteration"]).item()
         groups["map"] = dt["map_estimates"].to_dataset().sel(prior_scale=scale, method="nearest")
     groups["stop"] = dt["estimate"]
-    values = {name: np.array([element.of(group) for element in elements], float) for name, group in groups.items()}
+    values = {
+        name: np.array([element.of(group) for element in elements], float)
+        for name, group in groups.items()
+    }
     every = np.array(list(values.values()))
     near = np.abs([values["start"], values["stop"]]).max()
-    axis = Scale(knee=10 ** np.floor(np.log10(near))) if 0 < 6 * near < np.abs(every).max() else LINEAR
+    axis = (
+        Scale(knee=10 ** np.floor(np.log10(near))) if 0 < 6 * near < np.abs(every).max() else LINEAR
+    )
     canvas = Canvas(1, options, size=(640, 70 + 20 * max(len(elements), 4)))
     title = f"the {len(elements)} of {total:,} that moved most" if total > len(elements) else ""
     panel = canvas.panel("value", title=title, x=axis)

@@ -11,7 +11,9 @@ from .canvas import Canvas, PlotOptions, shortened
 from .shared import GRAY
 
 
-def plot_stream(stream: Any, *, max_elements: int = 6, **options: Unpack[PlotOptions]) -> PlotCollection:
+def plot_stream(
+    stream: Any, *, max_elements: int = 6, **options: Unpack[PlotOptions]
+) -> PlotCollection:
     """Plot a stream's predictive loss, its rate, its effective memory and its first coefficients.
 
     The visuals are ``loss``, ``running``, ``rate``, ``memory`` and ``coefficients``.
@@ -28,7 +30,7 @@ def plot_stream(stream: Any, *, max_elements: int = 6, **options: Unpack[PlotOpt
     Examples
     --------
     >>> import pm_earlystop as pes
-    >>> stream, rows = pes.Stream(pes.datasets.diabetes_model(False)), pes.datasets.diabetes_split(False)[1]
+    >>> stream, rows = pes.Stream(pes.datasets.diabetes_model()), pes.datasets.diabetes_split()[1]
     >>> predicted = stream.update({"X": rows.drop(columns="y"), "y": rows["y"]})
     >>> figure = pes.plot_stream(stream)
     """
@@ -41,10 +43,27 @@ def plot_stream(stream: Any, *, max_elements: int = 6, **options: Unpack[PlotOpt
     recent = data["loss"].rolling(row=data.sizes["row"] // 40 + 1, min_periods=1).mean()
     panel = canvas.panel("", "predictive loss")
     panel.line("loss", rows, recent, color=canvas.colors[0], legend="recent")
-    panel.line("running", rows, data["running_loss"], color=GRAY, linestyle=canvas.dashes[1], legend="since the start")
-    canvas.panel("", "rate", y=positive_scale(data["rate"])).line("rate", rows, data["rate"], color=canvas.colors[0])
-    canvas.panel("", "memory (rows)", y=LOG).line("memory", rows, data["memory"], color=canvas.colors[0])
+    panel.line(
+        "running",
+        rows,
+        data["running_loss"],
+        color=GRAY,
+        linestyle=canvas.dashes[1],
+        legend="since the start",
+    )
+    canvas.panel("", "rate", y=positive_scale(data["rate"])).line(
+        "rate", rows, data["rate"], color=canvas.colors[0]
+    )
+    canvas.panel("", "memory (rows)", y=LOG).line(
+        "memory", rows, data["memory"], color=canvas.colors[0]
+    )
     panel = canvas.panel("rows seen", "coefficient")
     for i, label in enumerate(data["coefficient"].to_numpy()[:max_elements]):
-        panel.line("coefficients", rows, data["coefficients"][:, i], color=canvas.colors[1 + i % 9], legend=shortened(label, 26))
+        panel.line(
+            "coefficients",
+            rows,
+            data["coefficients"][:, i],
+            color=canvas.colors[1 + i % 9],
+            legend=shortened(label, 26),
+        )
     return canvas.finish()

@@ -6,7 +6,7 @@ import xarray as xr
 from arviz_plots import PlotCollection
 
 from ..results.tree import require
-from .axes import LOG, positive_scale
+from .axes import LINEAR, LOG, positive_scale
 from .canvas import Canvas, PlotOptions
 
 
@@ -30,14 +30,26 @@ def plot_tradeoff(dt: xr.DataTree, **options: Unpack[PlotOptions]) -> PlotCollec
     """
     require(dt, "tradeoff")
     data = dt["tradeoff"].to_dataset()
-    shown = [("error", "optimization_error", "optimisation error"), ("test", "test_loss", "test loss")]
+    shown = [
+        ("error", "optimization_error", "optimisation error"),
+        ("test", "test_loss", "test loss"),
+    ]
     shown = [each for each in shown if each[1] in data]
-    canvas, stop = Canvas(len(shown), options, size=(640, 230)), float(data["elapsed"].sel(iteration=dt.attrs["iteration"]))
+    canvas, stop = (
+        Canvas(len(shown), options, size=(640, 230)),
+        float(data["elapsed"].sel(iteration=dt.attrs["iteration"])),
+    )
     for visual, name, label in shown:
         values = data[name].where(data[name] > 1e-10) if visual == "error" else data[name]
-        scale = {"y": positive_scale(values)} if visual == "error" else {}
-        panel = canvas.panel("elapsed time (s)", f"{label}\n(nats a row)", x=LOG, **scale)
+        scale = positive_scale(values) if visual == "error" else LINEAR
+        panel = canvas.panel("elapsed time (s)", f"{label}\n(nats a row)", x=LOG, y=scale)
         panel.line(visual, data["elapsed"], values, color=canvas.colors[0], width=2)
-        panel.rule("stop", "x", stop, color=canvas.colors[2], legend=f"{dt.attrs['rule']}: {dt.attrs['iteration']:,}")
+        panel.rule(
+            "stop",
+            "x",
+            stop,
+            color=canvas.colors[2],
+            legend=f"{dt.attrs['rule']}: {dt.attrs['iteration']:,}",
+        )
         panel.limit("x", float(data["elapsed"].min()), float(data["elapsed"].max()))
     return canvas.finish()

@@ -11,6 +11,7 @@ from typing import Any
 import matplotlib
 import xarray as xr
 from matplotlib import pyplot
+from matplotlib.rcsetup import cycler
 
 from ..plots.calibration import plot_calibration
 from ..plots.discrepancy import plot_discrepancy
@@ -33,8 +34,19 @@ _STYLE: Any = {
     "font.size": 10.5,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.prop_cycle": matplotlib.cycler(
-        color=["#0072b2", "#e69f00", "#c2185b", "#009e73", "#6a3d9a", "#d55e00", "#56b4e9", "#8c6d31", "#333333", "#999933"]
+    "axes.prop_cycle": cycler(
+        color=[
+            "#0072b2",
+            "#e69f00",
+            "#c2185b",
+            "#009e73",
+            "#6a3d9a",
+            "#d55e00",
+            "#56b4e9",
+            "#8c6d31",
+            "#333333",
+            "#999933",
+        ]
     ),
 }
 
@@ -58,71 +70,107 @@ class _Kind:
 
 _KINDS = (
     _Kind(
-        "error_curve", "stopping", plot_error,
+        "error_curve",
+        "stopping",
+        plot_error,
         "Line chart of the error against iteration, with a band and a vertical line at each stop",
-        "The error of each iterate, with posterior draws in the place of the truth. A good rule stops near the bottom.",
+        "The error of each iterate, with posterior draws in the place of the truth. A good rule "
+        "stops near the bottom.",
     ),
     _Kind(
-        "residuals", "stopping", plot_images,
+        "residuals",
+        "stopping",
+        plot_images,
         "A grid of pictures: the data, the start, each stop and the last iterate, with residuals",
-        "Reconstructions on one grey scale. Their residuals run from -3 (blue) to 3 (red), and should look like noise.",
+        "Reconstructions on one grey scale. Their residuals run from -3 (blue) to 3 (red), and "
+        "should look like noise.",
     ),
     _Kind(
-        "raking", "stopping", plot_raking,
+        "raking",
+        "stopping",
+        plot_raking,
         "Line chart of the largest margin error against the design effect",
         "Each sweep brings the margins closer, and pays with more variable weights.",
     ),
     _Kind(
-        "iteration_stats", "stopping", plot_discrepancy,
+        "iteration_stats",
+        "stopping",
+        plot_discrepancy,
         "Line charts of each rule's statistic against iteration, with its level",
-        "A rule fires where its statistic falls to its level; the adjusted rule also waits until no gain is left further on. Any histograms compare your data's discrepancy with that of replicated data, draw by draw.",
+        "A rule fires where its statistic falls to its level; the adjusted rule also waits until "
+        "no gain is left further on. Any histograms compare your data's discrepancy with that of "
+        "replicated data, draw by draw.",
     ),
     _Kind(
-        "comparison", "prior", plot_equivalence,
+        "comparison",
+        "prior",
+        plot_equivalence,
         "Line charts of the matched prior scale, and of the remaining distance, against iteration",
-        "The scale of the centred prior whose mode is nearest to each iterate, and how far apart the two still are.",
+        "The scale of the centred prior whose mode is nearest to each iterate, and how far apart "
+        "the two still are.",
     ),
     _Kind(
-        "iterates", "prior", plot_path,
+        "iterates",
+        "prior",
+        plot_path,
         "Small line charts of the parameters that moved most, against iteration",
         "The parameters that moved furthest from the start, along the path.",
     ),
     _Kind(
-        "estimate", "prior", plot_shrinkage,
+        "estimate",
+        "prior",
+        plot_shrinkage,
         "Dot plot of each parameter's start, stop, matched mode and maximum likelihood",
-        "How far the stop takes each parameter on the way from its start to its maximum-likelihood value.",
+        "How far the stop takes each parameter on the way from its start to its "
+        "maximum-likelihood value.",
     ),
     _Kind(
-        "sensitivity", "sensitivity", plot_sensitivity,
+        "sensitivity",
+        "sensitivity",
+        plot_sensitivity,
         "Small line charts of posterior means and intervals against the prior's scale",
-        "Posterior means and 89% intervals as the prior narrows and widens. The most sensitive quantities come first.",
+        "Posterior means and 89% intervals as the prior narrows and widens. The most sensitive "
+        "quantities come first.",
     ),
     _Kind(
-        "sensitivity_start", "sensitivity", partial(plot_sensitivity, sweep="start"),
+        "sensitivity_start",
+        "sensitivity",
+        partial(plot_sensitivity, sweep="start"),
         "Interval plots of each quantity under each centre of the prior",
         "The same quantities with the prior centred elsewhere.",
     ),
     _Kind(
-        "calibration", "calibration", plot_calibration,
+        "calibration",
+        "calibration",
+        plot_calibration,
         "Interval plots of each rule's regret and prior scale over simulated data sets",
-        "Each rule over simulated data sets. A fixed prior is a single point in the lower panel, and a rule is a spread. 'Off' is the share that stops at the start or never.",
+        "Each rule over simulated data sets. A fixed prior is a single point in the lower panel, "
+        "and a rule is a spread. 'Off' is the share that stops at the start or never.",
     ),
     _Kind(
-        "tradeoff", "stopping", plot_tradeoff,
+        "tradeoff",
+        "stopping",
+        plot_tradeoff,
         "Line charts of the optimisation error and the test loss against elapsed time",
         "The training loss keeps falling long after the test loss has stopped improving.",
     ),
     _Kind(
-        "stream", "stream", plot_stream,
-        "Line charts of a stream's predictive loss, rate, memory and coefficients against rows seen",
+        "stream",
+        "stream",
+        plot_stream,
+        "Line charts of a stream's predictive loss, rate, memory and coefficients against rows "
+        "seen",
         "Each row is predicted before it is learned from. A higher rate means a shorter memory.",
     ),
     _Kind(
-        "learning_curve", "learning_curve", plot_learning_curve,
+        "learning_curve",
+        "learning_curve",
+        plot_learning_curve,
         "Line chart of training and test loss against the number of training rows",
-        "Median loss on the training rows (dashed) and on one fixed test set (solid), with 89% bands over repeats.",
+        "Median loss on the training rows (dashed) and on one fixed test set (solid), with 89% "
+        "bands over repeats.",
     ),
-)  # fmt: skip
+)
 
 
 def figures(dt: xr.DataTree) -> Iterator[Figure]:

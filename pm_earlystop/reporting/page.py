@@ -32,7 +32,9 @@ class Table:
     omitted: int
 
 
-def report(dt: xr.DataTree, path: str | os.PathLike[str], *, title: str = "Early stopping study") -> Path:
+def report(
+    dt: xr.DataTree, path: str | os.PathLike[str], *, title: str = "Early stopping study"
+) -> Path:
     """Write a result as one self-contained HTML file, which needs no network and no scripts.
 
     It opens with the findings, and has a section for each kind of study in ``dt``: use `combine`
@@ -71,12 +73,16 @@ def report(dt: xr.DataTree, path: str | os.PathLike[str], *, title: str = "Early
         findings=findings(dt),
         tables=_tables(dt),
         figures=list(figures(dt)),
-        likelihood=dt["roles"].attrs["likelihood"][:_LONGEST_CELL] if "roles" in dt.children else "",
+        likelihood=dt["roles"].attrs["likelihood"][:_LONGEST_CELL]
+        if "roles" in dt.children
+        else "",
         attrs=dt.attrs,
         checks=dt["checks"].attrs if "checks" in dt.children else None,
         reference=reference_line(dt["checks"]) if "checks" in dt.children else "",
         loo=_loo(dt),
-        diagnosis=dt["learning_curve"].attrs["diagnosis"] if "learning_curve" in dt.children else "",
+        diagnosis=dt["learning_curve"].attrs["diagnosis"]
+        if "learning_curve" in dt.children
+        else "",
     )
     with tree.replacing(target) as scratch:
         scratch.write_text(page, encoding="utf-8")
@@ -106,31 +112,48 @@ def _table(frame: pd.DataFrame) -> Table:
 
 
 def _tables(dt: xr.DataTree) -> dict[str, Table]:
-    kinds = ("roles", "stops", "calibration", "sensitivity", "learning_curve", "stream", "map_stats")
+    kinds = (
+        "roles",
+        "stops",
+        "calibration",
+        "sensitivity",
+        "learning_curve",
+        "stream",
+        "map_stats",
+    )
     frames = {kind: summary(dt, kind=kind) for kind in kinds if kind in dt.children}
     if "stops" in frames:
         frames.pop("map_stats", None)
         unshown = ["reference", "reached", "regret_mcse", "p_value_mcse", "verdict"]
         frames["stops"] = frames["stops"].drop(columns=unshown, errors="ignore")
     if "calibration" in frames:
-        frames["calibration"] = frames["calibration"][["reached", "iteration", "regret", "regret_90%", "prior_scale", "diagnosis"]]
+        frames["calibration"] = frames["calibration"][
+            ["reached", "iteration", "regret", "regret_90%", "prior_scale", "diagnosis"]
+        ]
     if "sensitivity" in frames:
         frame = frames["sensitivity"][["mean", "lower", "upper", "diagnosis"]]
-        frames["sensitivity"] = frame.sort_values("diagnosis", key=lambda d: d.str.startswith("robust"), kind="stable")
+        frames["sensitivity"] = frame.sort_values(
+            "diagnosis", key=lambda d: d.str.startswith("robust"), kind="stable"
+        )
     if "posterior" in dt.children:
         frames["posterior"] = _posterior_table(dt)
-    settings = {"seed": str(dt.attrs["seed"]), **{k: json.dumps(v, ensure_ascii=False) for k, v in tree.settings_of(dt).items()}}
+    settings = {
+        "seed": str(dt.attrs["seed"]),
+        **{k: json.dumps(v, ensure_ascii=False) for k, v in tree.settings_of(dt).items()},
+    }
     for name, group in dt.children.items():
         if "settings" in group.attrs and name in kinds:
             settings[name] = f"seed {group.attrs['seed']}, {group.attrs['settings']}"
-    settings["versions"] = ", ".join(f"{name} {version}" for name, version in json.loads(dt.attrs["versions"]).items())
+    settings["versions"] = ", ".join(
+        f"{name} {version}" for name, version in json.loads(dt.attrs["versions"]).items()
+    )
     frames["settings"] = pd.Series(settings, name="value").rename_axis("setting").to_frame()
     return {kind: _table(frame) for kind, frame in frames.items()}
 
 
 def _posterior_table(dt: xr.DataTree) -> pd.DataFrame:
     """ArviZ's summary of a few elements: the scalars first, and R-hat only for Markov chains."""
-    posterior, columns = dt["posterior"].to_dataset(), {}
+    posterior, columns = dt["posterior"].to_dataset(), dict[str, Any]()
     free = {*dt["roles"]["variable"].to_numpy(), "prior_scale"}
     for name in sorted(free & set(posterior.data_vars), key=lambda n: (posterior[n].size, n)):
         part = posterior[name].isel({dim: slice(6) for dim in posterior[name].dims[2:]})
@@ -153,7 +176,11 @@ def _loo(dt: xr.DataTree) -> dict[str, Any] | None:
     if "log_likelihood" not in dt.children or len(dt["log_likelihood"].data_vars) != 1:
         return None
     (logs,) = dt["log_likelihood"].data_vars.values()
-    if logs.ndim < 3 or not 3 <= logs[0, 0].size <= 2000 or logs.sizes["chain"] * logs.sizes["draw"] < 100:
+    if (
+        logs.ndim < 3
+        or not 3 <= logs[0, 0].size <= 2000
+        or logs.sizes["chain"] * logs.sizes["draw"] < 100
+    ):
         return None
     try:
         with warnings.catch_warnings(action="ignore"):

@@ -19,7 +19,11 @@ def findings(dt: xr.DataTree) -> list[str]:
     'The rule chi2_adjusted stops the fit a'
     """
     require(dt)
-    sentences = ["This result is partial: some of the work was interrupted or failed."] if dt.attrs.get("partial") else []
+    sentences = (
+        ["This result is partial: some of the work was interrupted or failed."]
+        if dt.attrs.get("partial")
+        else []
+    )
     for group, describe in _BY_GROUP.items():
         if group in dt.children:
             sentences += describe(dt)
@@ -32,27 +36,52 @@ def _stop(dt: xr.DataTree) -> Iterator[str]:
     if "message" in dt.attrs:
         yield dt.attrs["message"]
     elif status == "stopped_at_start":
-        yield f"The rule {rule} stops at the start: by its measure the data give no reason to leave it."
+        yield (
+            f"The rule {rule} stops at the start: by its measure the data give no reason to leave "
+            "it."
+        )
     elif status == "converged":
         yield f"The fit converged at iteration {iteration:,}."
     else:
         who = "As asked, the fit stops" if rule == "iteration" else f"The rule {rule} stops the fit"
-        used = f", having used {row['df']:.1f} degrees of freedom on {dt.attrs['rows']:,} rows" if np.isfinite(row.get("df", np.nan)) else ""
+        used = (
+            f", having used {row['df']:.1f} degrees of freedom on {dt.attrs['rows']:,} rows"
+            if np.isfinite(row.get("df", np.nan))
+            else ""
+        )
         yield f"{who} at iteration {iteration:,}{used}."
         if np.isfinite(row["prior_scale"]):
-            unit = "an entropy prior of scale {:.3g}" if dt.attrs.get("prior") == "entropy" else "a normal prior {:.3g} times as wide as the model's own"
+            unit = (
+                "an entropy prior of scale {:.3g}"
+                if dt.attrs.get("prior") == "entropy"
+                else "a normal prior {:.3g} times as wide as the model's own"
+            )
             yield f"That amounts to {unit.format(row['prior_scale'])}, centred at the start."
         if np.isfinite(row.get("distance", np.nan)):
-            closeness = "close" if row["distance"] < 0.35 else "fairly close" if row["distance"] < 1 else "not close"
-            yield f"The stopped fit is {closeness} to that prior's mode: {row['distance']:.2f} posterior standard deviations."
+            closeness = (
+                "close"
+                if row["distance"] < 0.35
+                else "fairly close"
+                if row["distance"] < 1
+                else "not close"
+            )
+            yield (
+                f"The stopped fit is {closeness} to that prior's mode: {row['distance']:.2f} "
+                "posterior standard deviations."
+            )
     if "design_effect" in row:
-        yield f"The margins are then off by at most {row['margin_error']:.2g} of their targets, and the design effect is {row['design_effect']:.3g}."
+        yield (
+            f"The margins are then off by at most {row['margin_error']:.2g} of their targets, and "
+            f"the design effect is {row['design_effect']:.3g}."
+        )
     if dt.attrs.get("notes"):
         yield dt.attrs["notes"]
     if dt.attrs.get("dispersion", 1) > 1.5:
         yield (
-            f"The counts vary {dt.attrs['dispersion']:.1f} times more than their distribution allows. The default "
-            "rule allows for that, but the posterior does not, so its verdicts lean towards 'early'."
+            f"The counts vary {dt.attrs['dispersion']:.1f} times more than their distribution "
+            "allows. The default "
+            "rule allows for that, but the posterior does not, so its verdicts lean towards "
+            "'early'."
         )
 
 
@@ -61,11 +90,20 @@ def _checks(dt: xr.DataTree) -> Iterator[str]:
     if "message" in attrs:
         yield f"There are no verdicts. {attrs['message']}"
         return
-    textbook = next((name for name in ("chi2", "deviance") if name in table.index), dt.attrs["rule"])
+    textbook = next(
+        (name for name in ("chi2", "deviance") if name in table.index), dt.attrs["rule"]
+    )
     for rule in dict.fromkeys([dt.attrs["rule"], textbook]):
         row = table.loc[rule]
-        name = "this stop" if rule == dt.attrs["rule"] else f"the textbook {rule} rule, which stops at iteration {row['iteration']:,}"
-        cost = f"its expected error is {row['regret']:.2f} times the least on the path, {row['excess']:.2g} nats more"
+        name = (
+            "this stop"
+            if rule == dt.attrs["rule"]
+            else f"the textbook {rule} rule, which stops at iteration {row['iteration']:,}"
+        )
+        cost = (
+            f"its expected error is {row['regret']:.2f} times the least on the path, "
+            f"{row['excess']:.2g} nats more"
+        )
         cost = cost if row["regret"] > 1.005 else "its expected error is the least on the path"
         if row["verdict"] == "ok":
             yield f"The posterior finds no fault with {name}: {cost}."
@@ -76,7 +114,10 @@ def _checks(dt: xr.DataTree) -> Iterator[str]:
     p_value = attrs["model_p_value"]
     if attrs["model_p_value_informative"] and (p_value < 0.025 or p_value > 0.975):
         amount = "more" if p_value < 0.5 else "less"
-        yield f"The data scatter {amount} than the model expects (p = {p_value:.3f}), so check the noise model."
+        yield (
+            f"The data scatter {amount} than the model expects (p = {p_value:.3f}), so check the "
+            "noise model."
+        )
 
 
 def _modes(dt: xr.DataTree) -> Iterator[str]:
@@ -86,7 +127,10 @@ def _modes(dt: xr.DataTree) -> Iterator[str]:
     elif dt.attrs["status"] == "stopped" and "stops" not in dt.children:
         yield f"SGD ran for its epochs at {stats['converged'].size} scale(s)."
     elif "stops" not in dt.children:
-        yield f"The mode was found at {int(stats['converged'].sum())} of {stats['converged'].size} scales."
+        yield (
+            f"The mode was found at {int(stats['converged'].sum())} of {stats['converged'].size} "
+            "scales."
+        )
 
 
 def _calibration(dt: xr.DataTree) -> Iterator[str]:
@@ -94,8 +138,10 @@ def _calibration(dt: xr.DataTree) -> Iterator[str]:
     rules = table.drop(["fixed_prior", "evidence"], errors="ignore")
     first = rules.index[0]
     yield (
-        f"Over {int(dt['calibration']['finished'].sum())} simulated data sets, the median regret of {first} is "
-        f"{rules.loc[first, 'regret']:.2f}; the worst rule is {rules['regret'].idxmax()}, at {rules['regret'].max():.2f}."
+        f"Over {int(dt['calibration']['finished'].sum())} simulated data sets, the median regret "
+        f"of {first} is "
+        f"{rules.loc[first, 'regret']:.2f}; the worst rule is {rules['regret'].idxmax()}, at "
+        f"{rules['regret'].max():.2f}."
     )
     rule = "chi2" if "chi2" in rules.index else first
     words = rules.loc[rule, "diagnosis"]
@@ -106,12 +152,18 @@ def _sensitivity(dt: xr.DataTree) -> Iterator[str]:
     diagnoses = dt["sensitivity"]["diagnosis"].to_series()
     moved = diagnoses.index[~diagnoses.str.startswith("robust")]
     if diagnoses.str.startswith("unknown").all():
-        yield "Prior sensitivity is unknown: the posterior at the model's own prior failed its diagnostics."
+        yield (
+            "Prior sensitivity is unknown: the posterior at the model's own prior failed its "
+            "diagnostics."
+        )
     elif moved.empty:
         yield "No quantity studied is sensitive to the prior."
     else:
         more = f" and {moved.size - 4} more" if moved.size > 4 else ""
-        yield f"Sensitive to the prior: {', '.join(moved[:4])}{more} ({moved.size} of {diagnoses.size} quantities)."
+        yield (
+            f"Sensitive to the prior: {', '.join(moved[:4])}{more} ({moved.size} of "
+            f"{diagnoses.size} quantities)."
+        )
 
 
 def _learning_curve(dt: xr.DataTree) -> Iterator[str]:
@@ -122,8 +174,9 @@ def _stream(dt: xr.DataTree) -> Iterator[str]:
     if dt["stream"].sizes["row"]:
         last = dt["stream"].isel(row=-1)
         yield (
-            f"Over {int(last['row']):,} rows the predictive loss is {float(last['running_loss']):.4g} a row, and "
-            f"the fit now remembers about {float(last['memory']):,.0f} rows."
+            f"Over {int(last['row']):,} rows the predictive loss is "
+            f"{float(last['running_loss']):.4g} a row, and the fit now remembers about "
+            f"{float(last['memory']):,.0f} rows."
         )
 
 

@@ -19,6 +19,7 @@ def storable(name: str) -> str:
 def coordinate(values: Sequence[Any] | Array) -> Array:
     """Numbers, naive times and booleans stay as they are; other labels become text."""
     index = values if isinstance(values, pd.Index) else pd.Index(list(values), tupleize_cols=False)
+    index = index if isinstance(index, pd.MultiIndex) else index.infer_objects()
     if isinstance(index.dtype, np.dtype) and index.dtype.kind in "biufMm":
         return index.to_numpy()
     return text([str(value) for value in values])
@@ -60,7 +61,11 @@ class Labels:
             dims: list[str] = []
             for axis, (dim, length) in enumerate(zip(named, shape, strict=True)):
                 label = free(dim) if dim is not None else None
-                if label is None or label in dims or len(coords.get(label, range(length))) != length:
+                if (
+                    label is None
+                    or label in dims
+                    or len(coords.get(label, range(length))) != length
+                ):
                     label = f"{free(name)}_dim_{axis}"
                 coords.setdefault(label, self._coordinate(dim or "", length))
                 dims.append(label)

@@ -60,8 +60,19 @@ def _plain(value: Any) -> Any:
 def reference_line(checks: xr.DataTree | xr.Dataset) -> str:
     """Where the reference posterior came from, with the diagnostics that suit it."""
     attrs = checks.attrs
-    routes = {"exact": "exact draws", "laplace": "weighted Laplace", "nuts": "NUTS", "hmc": "Hamiltonian Monte Carlo", "user": "your posterior"}
-    formats = {"pareto_k": "k {:.2f}", "r_hat": "R-hat {:.2f}", "ess": "ESS {:.0f}", "divergences": "{:.0f} divergences"}
+    routes = {
+        "exact": "exact draws",
+        "laplace": "weighted Laplace",
+        "nuts": "NUTS",
+        "hmc": "Hamiltonian Monte Carlo",
+        "user": "your posterior",
+    }
+    formats = {
+        "pareto_k": "k {:.2f}",
+        "r_hat": "R-hat {:.2f}",
+        "ess": "ESS {:.0f}",
+        "divergences": "{:.0f} divergences",
+    }
     found = [form.format(attrs[key]) for key, form in formats.items() if key in attrs]
     return f"{routes[attrs['reference']]} ({', '.join(found)})"
 
@@ -73,7 +84,9 @@ def _stops(dt: xr.DataTree) -> pd.DataFrame:
         if name in stats and stats[name].notna().any():
             frame[name] = stats[name].reindex(frame["iteration"]).to_numpy()
     if "comparison" in dt.children:
-        frame["distance"] = dt["comparison"]["distance"].to_series().reindex(frame["iteration"]).to_numpy()
+        frame["distance"] = (
+            dt["comparison"]["distance"].to_series().reindex(frame["iteration"]).to_numpy()
+        )
     last = int(stats.index[-1])
     ended = {
         "converged": "never fires: the fit converges first",
@@ -95,17 +108,19 @@ def _calibration(dt: xr.DataTree) -> pd.DataFrame:
     data = dt["calibration"].to_dataset()
     long = data[["reached", "iteration", "prior_scale", "regret", "excess"]].to_dataframe()
     long = long[long["regret"].notna()].groupby("rule", sort=False)
-    frame = pd.DataFrame({
-        "reached": long["reached"].mean(),
-        "iteration": long["iteration"].median(),
-        "regret": long["regret"].median(),
-        "regret_90%": long["regret"].quantile(0.9),
-        "excess": long["excess"].mean(),
-        "excess_mcse": long["excess"].sem(),
-        "prior_scale": long["prior_scale"].median(),
-        "prior_scale_5.5%": long["prior_scale"].quantile(0.055),
-        "prior_scale_94.5%": long["prior_scale"].quantile(0.945),
-    })  # fmt: skip
+    frame = pd.DataFrame(
+        {
+            "reached": long["reached"].mean(),
+            "iteration": long["iteration"].median(),
+            "regret": long["regret"].median(),
+            "regret_90%": long["regret"].quantile(0.9),
+            "excess": long["excess"].mean(),
+            "excess_mcse": long["excess"].sem(),
+            "prior_scale": long["prior_scale"].median(),
+            "prior_scale_5.5%": long["prior_scale"].quantile(0.055),
+            "prior_scale_94.5%": long["prior_scale"].quantile(0.945),
+        }
+    )
     frame["diagnosis"] = [_variation(row) for _, row in frame.iterrows()]
     return frame
 
@@ -124,7 +139,9 @@ def _variation(row: pd.Series) -> str:
 def _sensitivity(dt: xr.DataTree) -> pd.DataFrame:
     data = dt["sensitivity"].to_dataset()
     at_own = data[["mean", "lower", "upper"]].sel(prior_scale=1.0, drop=True)
-    by_quantity = data[[name for name, each in data.data_vars.items() if each.dims == ("quantity",)]]
+    by_quantity = data[
+        [name for name, each in data.data_vars.items() if each.dims == ("quantity",)]
+    ]
     return at_own.to_dataframe().join(by_quantity.to_dataframe())
 
 
@@ -136,7 +153,9 @@ def _learning_curve(dt: xr.DataTree) -> pd.DataFrame:
 
 def _stream(dt: xr.DataTree) -> pd.DataFrame:
     frame = dt["stream"].to_dataset().drop_dims("coefficient").to_dataframe()
-    return frame.iloc[np.unique(np.linspace(0, len(frame) - 1, min(len(frame), 10)).round().astype(int))]
+    return frame.iloc[
+        np.unique(np.linspace(0, len(frame) - 1, min(len(frame), 10)).round().astype(int))
+    ]
 
 
 def _whole(group: str) -> Any:

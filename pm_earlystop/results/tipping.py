@@ -26,7 +26,7 @@ def _crossing(log_scales: Array, values: Array) -> float:
 
 def _margin(sweep: xr.Dataset) -> xr.DataArray:
     """Positive where the interval excludes zero: by how many sds."""
-    return np.maximum(sweep["lower"], -sweep["upper"]) / sweep["sd"]  # type: ignore[return-value]
+    return np.maximum(sweep["lower"], -sweep["upper"]) / sweep["sd"]
 
 
 def tipping_points(sweep: xr.Dataset) -> xr.Dataset:
@@ -35,10 +35,15 @@ def tipping_points(sweep: xr.Dataset) -> xr.Dataset:
     log_scales = np.log(sweep["prior_scale"].to_numpy())
     # A mean within Monte Carlo error of zero has no sign to change.
     signed = (sweep["mean"] / sweep["sd"]).where(abs(sweep["mean"]) > 0.05 * sweep["sd"])
-    return xr.Dataset({
-        name: ("quantity", [_crossing(log_scales, row) for row in values.to_numpy()])
-        for name, values in (("sign_tipping_scale", signed), ("interval_tipping_scale", _margin(sweep)))
-    })  # fmt: skip
+    return xr.Dataset(
+        {
+            name: ("quantity", [_crossing(log_scales, row) for row in values.to_numpy()])
+            for name, values in (
+                ("sign_tipping_scale", signed),
+                ("interval_tipping_scale", _margin(sweep)),
+            )
+        }
+    )
 
 
 def diagnose(groups: Mapping[str, xr.Dataset]) -> list[str]:
@@ -46,19 +51,29 @@ def diagnose(groups: Mapping[str, xr.Dataset]) -> list[str]:
     sweep = groups["sensitivity"]
     own = sweep.sel(prior_scale=1.0)
     if not own["reliable"]:
-        return ["unknown: the posterior at your own prior failed its diagnostics"] * sweep.sizes["quantity"]
+        return ["unknown: the posterior at your own prior failed its diagnostics"] * sweep.sizes[
+            "quantity"
+        ]
     excludes = (_margin(own) > 0).to_numpy()
     notes: list[list[str]] = [[] for _ in excludes]
     near = sweep.sel(prior_scale=slice(0.999 / NEARBY, 1.001 * NEARBY))
     shifts = _shifts(near, own).max("prior_scale").to_numpy()
-    signs, intervals = sweep["sign_tipping_scale"].to_numpy(), sweep["interval_tipping_scale"].to_numpy()
+    signs, intervals = (
+        sweep["sign_tipping_scale"].to_numpy(),
+        sweep["interval_tipping_scale"].to_numpy(),
+    )
     for i, each in enumerate(notes):
         if 1 / NEARBY <= intervals[i] <= NEARBY:
-            each.append(f"its interval {'includes' if excludes[i] else 'excludes'} zero past scale {intervals[i]:.2g}")
+            each.append(
+                f"its interval {'includes' if excludes[i] else 'excludes'} zero past scale "
+                f"{intervals[i]:.2g}"
+            )
         if 1 / NEARBY <= signs[i] <= NEARBY and (excludes[i] or shifts[i] > NOTABLE_SHIFT):
             each.append(f"its sign changes at scale {signs[i]:.2g}")
         if shifts[i] > NOTABLE_SHIFT:
-            each.append(f"it moves {shifts[i]:.1f} sd with a prior {NEARBY:g} times narrower or wider")
+            each.append(
+                f"it moves {shifts[i]:.1f} sd with a prior {NEARBY:g} times narrower or wider"
+            )
     for group, dim, phrase in (
         ("sensitivity_variable", "variable", "with the prior of"),
         ("sensitivity_start", "start", "with the centre"),
@@ -72,17 +87,27 @@ def diagnose(groups: Mapping[str, xr.Dataset]) -> list[str]:
         if dim == "rule":
             # A rule that stops at the start says nothing of any one quantity.
             other = other.assign(reliable=other["reliable"] & (other["prior_scale"] > 0))
-        moved, tipped = _shifts(other, own), ((_margin(other) > 0) != (_margin(own) > 0)) & other["reliable"]
+        moved, tipped = (
+            _shifts(other, own),
+            ((_margin(other) > 0) != (_margin(own) > 0)) & other["reliable"],
+        )
         moved = moved.where(tipped | (dim != "rule"), 0.0)
         for i, each in enumerate(notes):
-            by_label = moved.isel(quantity=i).max([d for d in moved.dims if d not in (dim, "quantity")]).to_numpy()
+            by_label = (
+                moved.isel(quantity=i)
+                .max([d for d in moved.dims if d not in (dim, "quantity")])
+                .to_numpy()
+            )
             if by_label.max() > NOTABLE_SHIFT:
                 label = other[dim].to_numpy()[np.argmax(by_label)]
                 each.append(f"it moves {by_label.max():.1f} sd {phrase} '{label}'")
     if "prior_sensitivity" in sweep:
-        for i in np.flatnonzero(sweep["prior_sensitivity"].to_numpy() >= SENSITIVE):
+        for i in np.flatnonzero(sweep["prior_sensitivity"].to_numpy() >= SENSITIVE).tolist():
             conflict = sweep["likelihood_sensitivity"][i] >= SENSITIVE
-            notes[i].append("power-scaling suggests " + ("that prior and data conflict" if conflict else "that the data say little"))
+            notes[i].append(
+                "power-scaling suggests "
+                + ("that prior and data conflict" if conflict else "that the data say little")
+            )
     return [
         "sensitive: " + "; ".join(each) if each else _robust(excludes[i], intervals[i])
         for i, each in enumerate(notes)

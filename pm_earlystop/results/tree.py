@@ -59,7 +59,7 @@ def extended(dt: xr.DataTree, groups: Mapping[str, xr.Dataset], **attrs: Any) ->
 
 
 def settings_of(dt: xr.DataTree) -> dict[str, Any]:
-    return json.loads(dt.attrs["settings"])  # type: ignore[no-any-return]
+    return json.loads(dt.attrs["settings"])
 
 
 def require(dt: Any, *groups: str) -> None:
@@ -100,12 +100,16 @@ def combine(*results: xr.DataTree) -> xr.DataTree:
         require(each)
     whole = results[0]
     for each in results[1:]:
-        if "observed_data" in whole and "observed_data" in each:
-            if not whole["observed_data"].to_dataset().equals(each["observed_data"].to_dataset()):
-                raise ModelError("These results are for different data. Report them separately.")
+        seen = [dt["observed_data"].to_dataset() for dt in (whole, each) if "observed_data" in dt]
+        if seen and not seen[0].equals(seen[-1]):
+            raise ModelError("These results are for different data. Report them separately.")
         own = {"settings": each.attrs["settings"], "seed": each.attrs["seed"]}
-        new = {n: g.to_dataset().assign_attrs(own) for n, g in each.children.items() if n not in whole}
-        whole = extended(whole, new, **{k: v for k, v in each.attrs.items() if k not in whole.attrs})
+        new = {
+            n: g.to_dataset().assign_attrs(own) for n, g in each.children.items() if n not in whole
+        }
+        whole = extended(
+            whole, new, **{k: v for k, v in each.attrs.items() if k not in whole.attrs}
+        )
     return whole
 
 
@@ -114,7 +118,9 @@ def check_writable(path: str | os.PathLike[str]) -> Path:
     if target.is_dir():
         raise ModelError(f"{target} is a folder. Give the name of a file to write.")
     if not target.parent.is_dir():
-        raise ModelError(f"The folder {target.parent} does not exist. Create it, or choose another.")
+        raise ModelError(
+            f"The folder {target.parent} does not exist. Create it, or choose another."
+        )
     if not os.access(target.parent, os.W_OK):
         raise ModelError(f"The folder {target.parent} is not writable. Choose another.")
     return target

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
-from scipy import special, stats
+from scipy import special
 
 from ..core.entropy.problem import EntropicProblem
 from ..core.families import Normal
@@ -27,16 +27,23 @@ def posterior_group(job: Job, posterior: Posterior, names: list[str] | None = No
     """The draws, without variables that were not drawn because nothing observed depends on them."""
     graph, unused = job.reading.graph, set(job.reading.variables.unused)
     drawn = [name for name in graph.free if name not in unused]
-    drawn += [name for name, each in graph.deterministics.items() if not graph.reaching([each]) & unused]
-    values = job.reading.shown_many(posterior.values, [n for n in drawn if names is None or n in names])
+    drawn += [
+        name for name, each in graph.deterministics.items() if not graph.reaching([each]) & unused
+    ]
+    values = job.reading.shown_many(
+        posterior.values, [n for n in drawn if names is None or n in names]
+    )
     return _by_chain(job, posterior, values)
 
 
 def log_priors(job: Job, posterior: Posterior) -> dict[str, Array]:
-    """Each variable's log prior under the model that the draws are from, summed over its elements."""
-    reading, found = job.reading, {}
+    """Each variable's total log prior, under the model that the draws are from."""
+    reading = job.reading
+    found: dict[str, Array] = {}
     priors, roles, graph = reading.variables.priors, reading.roles, reading.graph
-    scaled = [] if posterior.scales is None else [n for n in roles.shrunk if n not in roles.own_scale]
+    scaled = (
+        [] if posterior.scales is None else [n for n in roles.shrunk if n not in roles.own_scale]
+    )
     own = [name for name in priors if name not in scaled]
     tape = Tape([priors[name].log_prior for name in own], graph.inputs)
     columns = np.array([tape(graph.by_input(row)) for row in rows_of(posterior.values)], float)
@@ -45,11 +52,16 @@ def log_priors(job: Job, posterior: Posterior) -> dict[str, Array]:
         assert posterior.scales is not None
         if isinstance(problem := reading.problem, EntropicProblem):
             part, pixels = reading.coordinates.shrunk_slices[name], posterior.values[name]
-            entropy = special.kl_div(pixels.reshape(posterior.count, -1), problem.origin[part]) @ problem.weights[part]
+            entropy = (
+                special.kl_div(pixels.reshape(posterior.count, -1), problem.origin[part])
+                @ problem.weights[part]
+            )
             found[name] = -entropy / posterior.scales**2
             continue
         white = reading.frame.whiten(name, posterior.values)[:, : priors[name].size]
-        found[name] = -np.sum(white**2, axis=1) / (2 * posterior.scales**2) - white.shape[1] * np.log(posterior.scales)
+        found[name] = -np.sum(white**2, axis=1) / (2 * posterior.scales**2) - white.shape[
+            1
+        ] * np.log(posterior.scales)
     return {graph.hidden[n].shown_as if n in graph.hidden else n: v for n, v in found.items()}
 
 
@@ -76,7 +88,10 @@ def evaluate_draws(job: Job, posterior: Posterior, rng: np.random.Generator) -> 
         replicas = [b.family.sample(part, rng) for b, part in parts] if base.has_sampler else []
         if statistic:
             for column, ys in enumerate(([b.y for b, _ in parts], replicas)):
-                terms = (getattr(b.family, statistic)(y, part) for (b, part), y in zip(parts, ys, strict=True))
+                terms = (
+                    getattr(b.family, statistic)(y, part)
+                    for (b, part), y in zip(parts, ys, strict=True)
+                )
                 discrepancies[i, column] = sum(term.sum() for term in terms)
         if keep:
             pointwise.append([b.family.log_density(b.y, part) for b, part in parts])
@@ -85,24 +100,38 @@ def evaluate_draws(job: Job, posterior: Posterior, rng: np.random.Generator) -> 
     if posterior.scales is not None:
         name = "prior_scale_" if "prior_scale" in shown.variables else "prior_scale"
         shown[name] = ("chain", "draw"), posterior.scales.reshape(posterior.chains, -1)
-    groups = {"posterior": shown, "log_prior": _by_chain(job, posterior, log_priors(job, posterior))}
+    groups = {
+        "posterior": shown,
+        "log_prior": _by_chain(job, posterior, log_priors(job, posterior)),
+    }
     if keep:
-        logs = {o.name: np.stack(each) for o, each in zip(outcomes, zip(*pointwise, strict=True), strict=True)}
-        logs = {o.name: logs[o.name].reshape(-1, *(o.layout[:-1] if o.width else o.layout)) for o in outcomes}
+        logs = {
+            o.name: np.stack(each)
+            for o, each in zip(outcomes, zip(*pointwise, strict=True), strict=True)
+        }
+        logs = {
+            o.name: logs[o.name].reshape(-1, *(o.layout[:-1] if o.width else o.layout))
+            for o in outcomes
+        }
         groups["log_likelihood"] = _by_chain(job, posterior, logs)
-        total = sum(each.reshape(posterior.count, -1).sum(axis=1) for each in logs.values())
     if keep and base.has_sampler:
-        replicas_by_name = {o.name: np.stack(y) for o, y in zip(outcomes, zip(*simulated, strict=True), strict=True)}
+        replicas_by_name = {
+            o.name: np.stack(y) for o, y in zip(outcomes, zip(*simulated, strict=True), strict=True)
+        }
         groups["posterior_predictive"] = _by_chain(job, posterior, replicas_by_name)
     sample_stats = dict(posterior.sample_stats) or {"diverging": np.zeros(posterior.count, bool)}
-    groups["sample_stats"] = _by_chain(job, posterior, sample_stats | ({"loglik": total} if keep else {}))
+    groups["sample_stats"] = _by_chain(job, posterior, sample_stats)
     if statistic is None:
         return Evaluated(groups, np.nan, np.nan)
     realized, replicated = discrepancies.T
     if all(isinstance(block.family, Normal) or block.family.quadratic for block in base.blocks):
-        tails = stats.chi2.sf(realized, base.expected_chi2)
+        tails = special.chdtrc(base.expected_chi2, realized)
     else:
         tails = (replicated > realized) + 0.5 * (replicated == realized)
     columns = {"realized": realized, "replicated": replicated}
-    groups["discrepancy"] = table(columns, sample=np.arange(posterior.count)).assign_attrs(statistic=statistic)
-    return Evaluated(groups, float(tails.mean()), float(tails.std() / np.sqrt(posterior.diagnostics["ess"] or 1)))
+    groups["discrepancy"] = table(columns, sample=np.arange(posterior.count)).assign_attrs(
+        statistic=statistic
+    )
+    return Evaluated(
+        groups, float(tails.mean()), float(tails.std() / np.sqrt(posterior.diagnostics["ess"] or 1))
+    )

@@ -94,13 +94,22 @@ def calibrate(
         draws = reference_posterior(job, posterior, None, job.seed)
         attrs |= {"truth": "posterior", "reference": draws.route, **draws.diagnostics}
         if draws.failure:
-            warn(f"The truths come from a reference posterior that cannot be trusted: {draws.failure}. Pass truth= or posterior=.")
+            warn(
+                "The truths come from a reference posterior that cannot be trusted: "
+                f"{draws.failure}. Pass truth= or posterior=."
+            )
         picks = np.linspace(0, draws.count - 1, count).astype(int)
         truths = {name: each[picks] for name, each in draws.values.items()}
     else:
-        values = job.reading.coordinates.held_values(job.reading.held) if means else simulation.true_values(job, truth)
+        values = (
+            job.reading.coordinates.held_values(job.reading.held)
+            if means
+            else simulation.true_values(job, truth)
+        )
         truths = {name: np.broadcast_to(v, (count, *np.shape(v))) for name, v in values.items()}
-    found = simulation.run_replicates(job, simulation.experiment(job, scale), truths, job.seed, executor, outside)
+    found = simulation.run_replicates(
+        job, simulation.experiment(job, scale), truths, job.seed, executor, outside
+    )
     message = simulation.trouble(found)
     if not found.finished.any():
         raise KeyboardInterrupt if found.interrupted else ModelError(str(message))
@@ -128,14 +137,25 @@ def calibrate(
     calibration["approximation_error"] = approximation
     calibration["finished"] = "replicate", found.finished
     calibration["error"] = "replicate", text(found.errors)
-    groups = {"calibration": calibration.assign_attrs(attrs), "true_error": _true_error(found.curves)}
+    groups = {
+        "calibration": calibration.assign_attrs(attrs),
+        "true_error": _true_error(found.curves),
+    }
     status = "interrupted" if found.interrupted else "finished"
-    return job.result(groups, {"replicates": count}, status=status, partial=int(not found.finished.all()))
+    return job.result(
+        groups, {"replicates": count}, status=status, partial=int(not found.finished.all())
+    )
 
 
 def _true_error(curves: list[dict[str, Array]]) -> xr.Dataset:
     """The loss against iteration, as far as half of the replicates' paths go."""
-    grid = sorted((curve["iteration"] for curve in curves), key=lambda each: each[-1])[len(curves) // 2]
-    grid = grid[np.unique(np.geomspace(1, grid.size, 300).round().astype(int) - 1)] if grid.size > 300 else grid
+    grid = sorted((curve["iteration"] for curve in curves), key=lambda each: each[-1])[
+        len(curves) // 2
+    ]
+    grid = (
+        grid[np.unique(np.geomspace(1, grid.size, 300).round().astype(int) - 1)]
+        if grid.size > 300
+        else grid
+    )
     losses = np.stack([np.interp(grid, curve["iteration"], curve["loss"]) for curve in curves])
     return table(error_curve(losses), iteration=grid)

@@ -167,25 +167,41 @@ def _checked(
     evaluated = evaluate_draws(job, posterior, rng)
     groups, obstacle = dict(evaluated.groups), posterior.failure
     if obstacle:
-        obstacle = f"The reference posterior cannot be trusted: {obstacle}. Pass better draws with posterior=."
+        obstacle = (
+            f"The reference posterior cannot be trusted: {obstacle}. Pass better draws with "
+            "posterior=."
+        )
     iterates = kept_iterates(path, MOST_JUDGED)
     numbers = [int(each.iteration) for each in iterates]
-    columns: dict[str, Any] = dict.fromkeys(("regret", "regret_mcse", "excess", "share_poor"), np.full(len(path.stops), np.nan))
+    columns: dict[str, Any] = dict.fromkeys(
+        ("regret", "regret_mcse", "excess", "share_poor"), np.full(len(path.stops), np.nan)
+    )
     verdicts = ["unknown"] * len(path.stops)
     if not all(block.family.calibrated for block in likelihood.blocks):
         obstacle = "A pseudo-likelihood defines no error to judge a stop by. Use its holdout loss."
     elif not likelihood.has_sampler and likelihood.rows < 10:
-        obstacle = "The loss cannot be estimated from a log-density with so few terms. Give it one term a row."
+        obstacle = (
+            "The loss cannot be estimated from a log-density with so few terms. Give it one term "
+            "a row."
+        )
     else:
         truths = [*rows_of(posterior.values), *([] if known is None else [known])]
         losses = _losses(job, iterates, truths, rng)
-        curve = error_curve(losses[: posterior.count]) | ({} if known is None else {"true": losses[-1]})
+        curve = error_curve(losses[: posterior.count]) | (
+            {} if known is None else {"true": losses[-1]}
+        )
         groups["error_curve"] = table(curve, iteration=numbers).assign_attrs(probability=BAND)
         ess = min(posterior.diagnostics["ess"], posterior.count) or 1
-        judged = [judge(losses[: posterior.count], numbers.index(s.iteration), ess) for s in path.stops.values()]
+        judged = [
+            judge(losses[: posterior.count], numbers.index(s.iteration), ess)
+            for s in path.stops.values()
+        ]
         columns = {name: [getattr(each, name) for each in judged] for name in columns}
         verdicts = verdicts if obstacle else [each.verdict for each in judged]
-    verdicts = [v if reached else "not_reached" for v, reached in zip(verdicts, path.reached.values(), strict=True)]
+    verdicts = [
+        v if reached else "not_reached"
+        for v, reached in zip(verdicts, path.reached.values(), strict=True)
+    ]
     checks = table(columns | {"verdict": text(verdicts)}, rule=text(list(path.stops)))
     replicated, partial = _replicated(job, path, posterior, replicates, seed, executor)
     groups["checks"] = checks.merge(replicated).assign_attrs(
@@ -212,16 +228,23 @@ def _losses(job: Job, iterates: list[Any], truths: list[Any], rng: np.random.Gen
         likelihood, places = likelihood.take(rng.choice(likelihood.rows, LOSS_ROWS, replace=False))
     fits = np.stack([problem.predictor(each.fitted, each.position)[places] for each in iterates])
     parts = [
-        likelihood.divergence(np.stack([simulation.true_predictor(job, v)[places] for v in truths[i : i + 250]]), fits)
+        likelihood.divergence(
+            np.stack([simulation.true_predictor(job, v)[places] for v in truths[i : i + 250]]), fits
+        )
         for i in range(0, len(truths), 250)
     ]
     return np.asarray(np.concatenate(parts) * problem.likelihood.rows / likelihood.rows)
 
 
 def _replicated(
-    job: Job, path: Path, posterior: Posterior, count: int | None, seed: int, executor: Executor | None
+    job: Job,
+    path: Path,
+    posterior: Posterior,
+    count: int | None,
+    seed: int,
+    executor: Executor | None,
 ) -> tuple[xr.Dataset, bool]:
-    """Where each rule stops on data simulated from the posterior, and whether that was cut short."""
+    """Where each rule stops on data simulated from the posterior, and if that was cut short."""
     levels = np.round([(1 - BAND) / 2, 0.5, (1 + BAND) / 2], 3)
     p_values, errors = np.full((2, len(path.stops)), np.nan)
     iterations, scales = np.full((2, len(path.stops), levels.size), np.nan)
@@ -233,13 +256,19 @@ def _replicated(
         picks = np.linspace(0, posterior.count - 1, count).astype(int)
         truths = {name: each[picks] for name, each in posterior.values.items()}
         found = simulation.run_replicates(job, plan, truths, seed, executor)
-        finished, failed, interrupted = int(found.finished.sum()), sum(map(bool, found.errors)), found.interrupted
+        finished, failed, interrupted = (
+            int(found.finished.sum()),
+            sum(map(bool, found.errors)),
+            found.interrupted,
+        )
         if message := simulation.trouble(found):
             warn(message)
         for i, name in enumerate(path.stops if finished else ()):
             each = {key: value[found.finished] for key, value in found.outcome[name].items()}
             stops = np.where(each["reached"] > 0, each["iteration"], np.inf)
-            p_values[i] = np.mean(stops >= (path.stops[name].iteration if path.reached[name] else np.inf))
+            p_values[i] = np.mean(
+                stops >= (path.stops[name].iteration if path.reached[name] else np.inf)
+            )
             smooth = (p_values[i] * finished + 1) / (finished + 2)
             errors[i] = np.sqrt(smooth * (1 - smooth) / finished)
             iterations[i] = np.quantile(stops, levels, method="nearest")

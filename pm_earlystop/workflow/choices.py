@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 from numbers import Integral
-from typing import Any
+from typing import Any, cast
 from uuid import uuid4
 
 import numpy as np
@@ -11,9 +11,19 @@ import numpy as np
 from ..core.errors import ModelError
 from ..core.methods import METHODS, SGD, Method
 from ..core.problem import Problem
-from ..core.rules import RULES, AdjustedChiSquared, ChiSquared, Convergence, Deviance, Holdout, Iteration
+from ..core.rules import (
+    RULES,
+    AdjustedChiSquared,
+    ChiSquared,
+    Convergence,
+    Deviance,
+    Holdout,
+    Iteration,
+)
 
-_BUILT_IN = {kind.__name__: kind for kind in (*METHODS.values(), *RULES.values(), Convergence, Iteration)}
+_BUILT_IN = {
+    kind.__name__: kind for kind in (*METHODS.values(), *RULES.values(), Convergence, Iteration)
+}
 _USERS_OWN: dict[str, Any] = {}
 """The user's own methods and rules, which a result can name but cannot store."""
 
@@ -26,7 +36,7 @@ def name_of(choice: Any) -> str:
 
 def as_method(method: Any) -> Method:
     if isinstance(method, str) and method.lower() in METHODS:
-        return METHODS[method.lower()]()  # type: ignore[no-any-return]
+        return METHODS[method.lower()]()
     if isinstance(method, Method) and not isinstance(method, type):
         return method
     raise ModelError(
@@ -60,7 +70,9 @@ def _obstacle(rule: Any, problem: Problem) -> str | None:
     return rule.obstacle(problem) if hasattr(rule, "obstacle") else None
 
 
-def watched(chosen: list[Any], problem: Problem, method: Method, everything: bool) -> dict[str, Any]:
+def watched(
+    chosen: list[Any], problem: Problem, method: Method, everything: bool
+) -> dict[str, Any]:
     """The chosen rules, then the textbook rule or, with ``everything``, all that apply.
 
     Deviance stands in for a chi-squared that has no meaning. Holdout stands in for the default
@@ -74,7 +86,9 @@ def watched(chosen: list[Any], problem: Problem, method: Method, everything: boo
         if isinstance(rule, AdjustedChiSquared) and (_obstacle(rule, problem) or blind):
             rule = Holdout()
         if obstacle := _obstacle(rule, problem):
-            raise ModelError(f"stop={name_of(rule)!r} cannot be used: {obstacle}. Use the default rule.")
+            raise ModelError(
+                f"stop={name_of(rule)!r} cannot be used: {obstacle}. Use the default rule."
+            )
         name = name_of(rule)
         while name in rules and rules[name] != rule:
             name += "_"
@@ -90,8 +104,10 @@ def stored(choice: Any) -> dict[str, Any]:
     """A method or rule as JSON."""
     kind = type(choice).__name__
     if _BUILT_IN.get(kind) is type(choice):
-        settings = {f.name: getattr(choice, f.name) for f in dataclasses.fields(choice)}
-        return {"class": kind} | {k: v.item() if isinstance(v, np.generic) else v for k, v in settings.items()}
+        settings = {f.name: getattr(choice, f.name) for f in dataclasses.fields(cast(Any, choice))}
+        return {"class": kind} | {
+            k: v.item() if isinstance(v, np.generic) else v for k, v in settings.items()
+        }
     token = next((key for key, known in _USERS_OWN.items() if known is choice), uuid4().hex)
     _USERS_OWN[token] = choice
     return {"class": kind, "own": token}

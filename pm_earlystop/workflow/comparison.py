@@ -66,7 +66,10 @@ def comparison_groups(job: Job, path: Path) -> dict[str, xr.Dataset]:
     searched = problem.entropic or not problem.affordable
     if searched:
         times = [each.time for each in iterates if each.time > 0] or [1.0]
-        scales = np.append(0.0, np.geomspace(np.sqrt(min(times)) / 1.5, np.sqrt(max(times)) * 2, min(most + 10, 80)))
+        scales = np.append(
+            0.0,
+            np.geomspace(np.sqrt(min(times)) / 1.5, np.sqrt(max(times)) * 2, min(most + 10, 80)),
+        )
     else:
         matched = _matched_scales(job, path, iterates)
         beyond = default_scales(problem, min(20, room)) if problem.factorized else np.zeros(0)
@@ -85,13 +88,20 @@ def comparison_groups(job: Job, path: Path) -> dict[str, xr.Dataset]:
             [distance(mode, each.position) if each.time > 0 else mode.time for each in iterates]
             for mode in map(mode_at, range(1, scales.size))
         ]
-        matched = scales[1 + np.argmin(table_of_distances, axis=0)] * [each.time > 0 for each in iterates]
-        groups["stops"] = path_groups(path, lambda stop: matched[numbers.index(stop.iteration)])["stops"]
+        matched = scales[1 + np.argmin(table_of_distances, axis=0)] * [
+            each.time > 0 for each in iterates
+        ]
+        groups["stops"] = path_groups(path, lambda stop: matched[numbers.index(stop.iteration)])[
+            "stops"
+        ]
     distances, gaps = np.full((2, len(iterates)), np.nan)
     for i, (iterate, j) in enumerate(zip(iterates, np.searchsorted(scales, matched), strict=True)):
         if found.converged[j]:
             mode = mode_at(j)
-            distances[i], gaps[i] = distance(mode, iterate.position), gap_between(mode, problem.restore(iterate))
+            distances[i], gaps[i] = (
+                distance(mode, iterate.position),
+                gap_between(mode, problem.restore(iterate)),
+            )
     j = np.searchsorted(scales, matched[numbers.index(next(iter(path.stops.values())).iteration)])
     groups |= residual_group(job, image_views(path) | {"map": Stop.at(mode_at(int(j)))})
     columns = {
@@ -103,7 +113,12 @@ def comparison_groups(job: Job, path: Path) -> dict[str, xr.Dataset]:
     groups["comparison"] = table(columns, iteration=numbers)
     if path.ending == "converged":
         groups["mle"] = job.point(path.iterates[-1].fitted, path.iterates[-1].position)
-    elif path.ending != "diverged" and not searched and problem.factorized and problem.maximum.ending == "converged":
+    elif (
+        path.ending != "diverged"
+        and not searched
+        and problem.factorized
+        and problem.maximum.ending == "converged"
+    ):
         groups["mle"] = job.point(problem.maximum.fitted, problem.maximum.position)
     return groups
 

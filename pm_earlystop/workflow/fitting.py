@@ -81,7 +81,9 @@ def kept_iterates(path: Path, most: int) -> list[Stop]:
 
 
 def stacked(iterates: list[Stop]) -> tuple[Any, Any]:
-    return np.stack([each.fitted for each in iterates]), np.stack([each.position for each in iterates])
+    return np.stack([each.fitted for each in iterates]), np.stack(
+        [each.position for each in iterates]
+    )
 
 
 def room_for(example: xr.Dataset) -> int:
@@ -91,7 +93,9 @@ def room_for(example: xr.Dataset) -> int:
 
 def path_groups(path: Path, scale_of: Callable[[Stop], float]) -> dict[str, xr.Dataset]:
     stats, stops = dict(path.stats), list(path.stops.values())
-    scales = {number: scale_of(stop) for number, stop in {int(s.iteration): s for s in stops}.items()}
+    scales = {
+        number: scale_of(stop) for number, stop in {int(s.iteration): s for s in stops}.items()
+    }
     columns = {
         "iteration": [int(stop.iteration) for stop in stops],
         "reached": [bool(each) for each in path.reached.values()],
@@ -105,7 +109,9 @@ def path_groups(path: Path, scale_of: Callable[[Stop], float]) -> dict[str, xr.D
 
 
 def image_views(path: Path) -> dict[str, Stop]:
-    return {f"iteration {stop.iteration}": stop for stop in (*path.stops.values(), path.iterates[-1])}
+    return {
+        f"iteration {stop.iteration}": stop for stop in (*path.stops.values(), path.iterates[-1])
+    }
 
 
 def fit_result(job: Job, path: Path, everything: bool, quiet: bool = False) -> xr.DataTree:
@@ -136,9 +142,12 @@ def _trouble(path: Path, rule: str, status: str) -> str | None:
         advice = (
             "Use stop=None if that is what you want."
             if rule == "iteration"
-            else "The data vary more than the model allows: use the default rule, or a wider noise model."
+            else "The data vary more than the rule expects: use the default rule, or wider noise."
         )
-        return f"The fit converged at iteration {last} before {goal}, so the estimate is the maximum-likelihood one. {advice}"
+        return (
+            f"The fit converged at iteration {last} before {goal}, so the estimate is the "
+            f"maximum-likelihood one. {advice}"
+        )
     if status == "diverged":
         return (
             "The likelihood has no finite maximum along this path, as with separated classes or a "
@@ -153,5 +162,7 @@ def _trouble(path: Path, rule: str, status: str) -> str | None:
             "may have a kink or a boundary there: give another start, or stop earlier."
         )
     if status == "max_iter":
-        return f'The fit reached max_iter={last} before {goal}. Raise max_iter, or use method="flow".'
+        return (
+            f'The fit reached max_iter={last} before {goal}. Raise max_iter, or use method="flow".'
+        )
     return None

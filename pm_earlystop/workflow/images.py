@@ -28,11 +28,18 @@ def residual_group(job: Job, views: Mapping[str, Stop]) -> dict[str, xr.Dataset]
     residuals = []
     for stop in views.values():
         block, eta = likelihood.split(reading.problem.restore(stop).eta)[0]
-        residuals.append(placed((block.y - block.family.mean(eta)) / np.sqrt(block.family.variance(eta))))
+        residuals.append(
+            placed((block.y - block.family.mean(eta)) / np.sqrt(block.family.variance(eta)))
+        )
     dims = [f"data_axis_{axis}" for axis in range(seen.ndim)]
     image = max(reading.roles.shrunk, key=lambda name: reading.variables.point[name].size)
-    variables = {"data": (dims, placed(outcome.data.ravel())), "residual": (["view", *dims], np.stack(residuals))}
-    return {"residuals": xr.Dataset(variables, {"view": text(list(views))}, {"image": storable(image)})}
+    variables = {
+        "data": (dims, placed(outcome.data.ravel())),
+        "residual": (["view", *dims], np.stack(residuals)),
+    }
+    return {
+        "residuals": xr.Dataset(variables, {"view": text(list(views))}, {"image": storable(image)})
+    }
 
 
 def _seen(job: Job) -> Array:
@@ -44,7 +51,10 @@ def _seen(job: Job) -> Array:
     if missing not in graph.free:
         return np.ones(outcome.data.shape, bool)
     one, other = (
-        graph.evaluate(graph.deterministics[name], {**variables.point, missing: np.full_like(variables.point[missing], fill)})
+        graph.evaluate(
+            graph.deterministics[name],
+            {**variables.point, missing: np.full_like(variables.point[missing], fill)},
+        )
         for fill in (0, 1)
     )
     return np.asarray(one == other)

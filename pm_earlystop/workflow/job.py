@@ -71,7 +71,10 @@ class Job:
     ) -> "Job":
         if unknown := sorted(options.keys() - Options.__optional_keys__):
             raise TypeError(f"Unexpected keyword argument {unknown[0]!r}.")
-        method, chosen = method if method is None else choices.as_method(method), choices.as_rules(stop)
+        method, chosen = (
+            method if method is None else choices.as_method(method),
+            choices.as_rules(stop),
+        )
         max_iter = None if max_iter is None else whole_number(max_iter, "max_iter", 0)
         seed = seed_from(options.get("random_seed"))
         reading = Reading(
@@ -96,7 +99,10 @@ class Job:
         """The job that made ``dt``, with its held values taken from it."""
         tree.require(dt, "estimate", "iteration_stats")
         if "roles" not in dt.children:
-            raise ModelError("This result is from raking, which has no model. Use pes.study(pes.raking_model(...)).")
+            raise ModelError(
+                "This result is from raking, which has no model. Use "
+                "pes.study(pes.raking_model(...))."
+            )
         settings, graph = tree.settings_of(dt), graph_of(model)
         estimate = stored_values(dt["estimate"], graph)
         start = stored_values(dt["start"], graph)
@@ -105,7 +111,10 @@ class Job:
         max_iter = settings["max_iter"]
         if dt["stops"].attrs["ending"] == "interrupted":
             max_iter = int(dt["iteration_stats"]["iteration"][-1])
-        method, rules = choices.restored(settings["method"]), map(choices.restored, settings["stop"])
+        method, rules = (
+            choices.restored(settings["method"]),
+            map(choices.restored, settings["stop"]),
+        )
         return cls.create(graph, options, method, list(rules), max_iter, estimate)
 
     @property
@@ -118,7 +127,10 @@ class Job:
 
     def require_normal_prior(self, verb: str) -> None:
         if self.reading.problem.entropic:
-            raise ModelError(f'{verb} works with the normal prior only. Use method="flow", or map_path(prior="entropy").')
+            raise ModelError(
+                f'{verb} works with the normal prior only. Use method="flow", or '
+                'map_path(prior="entropy").'
+            )
 
     def rules(self, everything: bool) -> dict[str, Any]:
         return choices.watched(self.chosen, self.reading.problem, self.method, everything)
@@ -140,21 +152,31 @@ class Job:
     def rerun(self, dt: xr.DataTree, everything: bool) -> Path:
         """Run again, and refuse a model that does not retrace the path in ``dt``."""
         path, stats = self.run(everything), dt["iteration_stats"]
-        _, here, there = np.intersect1d(path.stats["iteration"], stats["iteration"], return_indices=True)
-        if not np.allclose(path.stats["loglik"][here], stats["loglik"].to_numpy()[there], 1e-6, 1e-6):
+        _, here, there = np.intersect1d(
+            path.stats["iteration"], stats["iteration"], return_indices=True
+        )
+        if not np.allclose(
+            path.stats["loglik"][here], stats["loglik"].to_numpy()[there], 1e-6, 1e-6
+        ):
             raise different_model("its likelihood or priors give another path")
         return path
 
     def point(self, fitted: Array, position: Array) -> xr.Dataset:
         return self.labels.dataset(self.reading.shown(self.reading.values(fitted, position)))
 
-    def points(self, fitted: Array, positions: Array, names: Any = None, **leading: Any) -> xr.Dataset:
+    def points(
+        self, fitted: Array, positions: Array, names: Any = None, **leading: Any
+    ) -> xr.Dataset:
         values = self.reading.shown_many(self.reading.many(fitted, positions), names)
         return self.labels.dataset(values, **leading)
 
     def settings(self) -> dict[str, Any]:
         """What a result stores, as JSON, to make this job again."""
-        variables, shrink, potentials = self.reading.variables, self.options.get("shrink"), self.options.get("potentials")
+        variables, shrink, potentials = (
+            self.reading.variables,
+            self.options.get("shrink"),
+            self.options.get("potentials"),
+        )
         return {
             "method": choices.stored(self.method),
             "stop": [choices.stored(rule) for rule in self.chosen],
@@ -166,7 +188,9 @@ class Job:
         }
 
     @staticmethod
-    def options_from(settings: Mapping[str, Any], start: Values, held: Values, seed: int) -> Options:
+    def options_from(
+        settings: Mapping[str, Any], start: Values, held: Values, seed: int
+    ) -> Options:
         return Options(
             start={name: start[name] for name in settings["start"]},
             shrink=settings["shrink"],
@@ -175,7 +199,9 @@ class Job:
             random_seed=seed,
         )
 
-    def result(self, groups: Mapping[str, xr.Dataset], extra: Mapping[str, Any], **attrs: Any) -> xr.DataTree:
+    def result(
+        self, groups: Mapping[str, xr.Dataset], extra: Mapping[str, Any], **attrs: Any
+    ) -> xr.DataTree:
         """``groups`` with what every result carries. ``extra`` are the verb's own settings."""
         reading, variables = self.reading, self.reading.variables
         roles, start = reading.role_table(), reading.problem.start
@@ -186,10 +212,15 @@ class Job:
                 {"role": text(role), "treatment": text(treatment), "size": size},
                 variable=text([storable(name) for name in roles]),
             ).assign_attrs(likelihood=", ".join(o.description for o in variables.outcomes)),
-            "start": self.labels.dataset(reading.shown(reading.values(start.fitted, start.position) | variables.start)),
+            "start": self.labels.dataset(
+                reading.shown(reading.values(start.fitted, start.position) | variables.start)
+            ),
             "observed_data": self.labels.dataset({n: np.array(y) for n, y in observed.items()}),
         }
-        attrs = {"method": choices.name_of(self.method), "rows": reading.problem.likelihood.rows} | attrs
+        attrs = {
+            "method": choices.name_of(self.method),
+            "rows": reading.problem.likelihood.rows,
+        } | attrs
         attrs["prior"] = "entropy" if reading.problem.entropic else "normal"
         return tree.build({**groups, **common}, self.settings() | dict(extra), self.seed, **attrs)
 
@@ -203,7 +234,9 @@ def different_model(reason: str) -> ModelError:
 
 def stored_values(group: xr.DataTree | xr.Dataset, graph: ModelGraph) -> dict[str, Array]:
     """Every free variable's value in a group without leading axes."""
-    names = [name for name in (*graph.free, *graph.deterministics) if storable(name) in group.data_vars]
+    names = [
+        name for name in (*graph.free, *graph.deterministics) if storable(name) in group.data_vars
+    ]
     values = graph.free_values({name: group[storable(name)].to_numpy() for name in names})
     if missing := [name for name in graph.free if name not in values]:
         raise different_model(f"the result has no `{missing[0]}`")

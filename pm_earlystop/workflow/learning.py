@@ -92,9 +92,14 @@ def learning_curve(
         raise ModelError("Give groups or ordered=True, not both.")
     job = Job.create(model, options, method, stop)
     job.require_normal_prior("learning_curve")
-    likelihood, rng = job.reading.problem.likelihood, np.random.default_rng(stream(job.seed, "splits"))
+    likelihood, rng = (
+        job.reading.problem.likelihood,
+        np.random.default_rng(stream(job.seed, "splits")),
+    )
     if likelihood.rows < 4:
-        raise ModelError(f"A learning curve needs at least 4 rows, and the likelihood has {likelihood.rows}.")
+        raise ModelError(
+            f"A learning curve needs at least 4 rows, and the likelihood has {likelihood.rows}."
+        )
     if ordered:
         train, test = _split_in_time(likelihood, test_fraction)
         orders = [train]
@@ -105,15 +110,23 @@ def learning_curve(
     if groups is not None:
         # Whole groups join one by one, as new groups would.
         codes = group_codes(groups, likelihood.rows)
-        orders = [o[np.argsort(rng.permutation(codes.max() + 1)[codes[o]], kind="stable")] for o in orders]
+        orders = [
+            o[np.argsort(rng.permutation(codes.max() + 1)[codes[o]], kind="stable")] for o in orders
+        ]
     counts = _sizes(sizes, train.size)
-    fitter = _Fitter(job.reading.coordinates, job.method, next(iter(job.rules(False).values())), scale, test)
+    fitter = _Fitter(
+        job.reading.coordinates, job.method, next(iter(job.rules(False).values())), scale, test
+    )
     # Every repeat of the full training set is the same fit.
     cells = [(i, r) for i, n in enumerate(counts) for r in range(1 if n == train.size else repeats)]
     with progress("Fitting subsets", len(cells), job.progressbar) as advance:
         harvest = gather(fitter, [orders[r][: counts[i]] for i, r in cells], executor, advance)
     if not harvest.results:
-        raise KeyboardInterrupt if harvest.interrupted else ModelError(f"Every fit failed: {harvest.failures[0]}")
+        raise (
+            KeyboardInterrupt
+            if harvest.interrupted
+            else ModelError(f"Every fit failed: {harvest.failures[0]}")
+        )
     found = np.full((len(_Fitter.COLUMNS), len(ESTIMATORS), counts.size, repeats), np.nan)
     errors = np.full((counts.size, repeats), "", object)
     for index, (i, r) in enumerate(cells):
@@ -122,17 +135,37 @@ def learning_curve(
         if index in harvest.results:
             found[:, :, i, where] = harvest.results[index][..., None]
     columns = dict(zip(_Fitter.COLUMNS, found, strict=True))
-    curve = table(columns | {"converged": columns["converged"] > 0}, estimator=text(ESTIMATORS), size=counts, repeat=np.arange(repeats))
+    curve = table(
+        columns | {"converged": columns["converged"] > 0},
+        estimator=text(ESTIMATORS),
+        size=counts,
+        repeat=np.arange(repeats),
+    )
     curve["error"] = ("size", "repeat"), errors.astype(str)
     if harvest.interrupted:
-        warn(f"Interrupted with {len(harvest.results)} of {len(cells)} fits finished. The others are NaN.")
+        warn(
+            f"Interrupted with {len(harvest.results)} of {len(cells)} fits finished. The others "
+            "are NaN."
+        )
     elif harvest.failures:
-        warn(f"{len(harvest.failures)} of {len(cells)} fits failed and are NaN, the first with {next(iter(harvest.failures.values()))}")
+        warn(
+            f"{len(harvest.failures)} of {len(cells)} fits failed and are NaN, the first with "
+            f"{next(iter(harvest.failures.values()))}"
+        )
     diagnosis = _diagnosis(curve, job, train)
-    curve.attrs = {"diagnosis": diagnosis, "test_rows": test.size, "split": "time" if ordered else "stratified" if groups is None else "groups"}
+    curve.attrs = {
+        "diagnosis": diagnosis,
+        "test_rows": test.size,
+        "split": "time" if ordered else "stratified" if groups is None else "groups",
+    }
     return job.result(
         {"learning_curve": curve},
-        {"test_fraction": test_fraction, "repeats": repeats, "scale": float(scale), "ordered": bool(ordered)},
+        {
+            "test_fraction": test_fraction,
+            "repeats": repeats,
+            "scale": float(scale),
+            "ordered": bool(ordered),
+        },
         status="interrupted" if harvest.interrupted else "finished",
         partial=int(len(harvest.results) < len(cells)),
         diagnosis=diagnosis,
@@ -149,11 +182,18 @@ def _split_in_time(likelihood: Likelihood, fraction: float) -> tuple[Array, Arra
 
 def _sizes(sizes: Any, available: int) -> Array:
     if sizes is None:
-        return np.unique(np.geomspace(min(max(available / 16, 10), max(available / 2, 2)), available, 6).round().astype(int))
+        return np.unique(
+            np.geomspace(min(max(available / 16, 10), max(available / 2, 2)), available, 6)
+            .round()
+            .astype(int)
+        )
     given = np.atleast_1d(np.asarray(sizes, float))
     counts = np.round(given * available if given.size and given.max() <= 1 else given)
     if given.ndim != 1 or not given.size or not np.all((counts >= 2) & (counts <= available)):
-        raise ModelError(f"sizes must be from 2 to the {available} training rows, or shares up to 1.0; got {sizes!r}.")
+        raise ModelError(
+            f"sizes must be from 2 to the {available} training rows, or shares up to 1.0; got "
+            f"{sizes!r}."
+        )
     return np.unique(counts.astype(int))
 
 
@@ -179,14 +219,29 @@ class _Fitter:
         fits = (maximum, maximum.ending == "converged"), (stop, path.reached["stop"]), (mode, found)
         result = []
         for fit, converged in fits:
-            train_loss, test_loss = (-p.likelihood.pointwise(p.predictor(fit.fitted, fit.position)) for p in (problem, test))
+            train_loss, test_loss = (
+                -p.likelihood.pointwise(p.predictor(fit.fitted, fit.position))
+                for p in (problem, test)
+            )
             error = test_loss.std() / np.sqrt(test_loss.size)
-            result.append([train_loss.mean(), test_loss.mean(), error, -problem.start.loglik / rows.size, converged])
+            result.append(
+                [
+                    train_loss.mean(),
+                    test_loss.mean(),
+                    error,
+                    -problem.start.loglik / rows.size,
+                    converged,
+                ]
+            )
         return np.array(result, float).T
 
 
 def _diagnosis(curve: xr.Dataset, job: Job, train: Array) -> str:
-    typical = curve[["train_loss", "test_loss", "test_loss_se", "start_loss"]].median("repeat").dropna("size", subset=["test_loss"])
+    typical = (
+        curve[["train_loss", "test_loss", "test_loss_se", "start_loss"]]
+        .median("repeat")
+        .dropna("size", subset=["test_loss"])
+    )
     if typical.sizes["size"] == 0:
         return "unknown: no fit finished"
     last = typical.isel(size=-1)
@@ -199,13 +254,21 @@ def _diagnosis(curve: xr.Dataset, job: Job, train: Array) -> str:
     wide = gap > max(10 * NOTABLE_LOSS, 2 * float(mle["test_loss_se"])) and freedom > 0.05 * size
     if wide or (harm > NOTABLE_LOSS and gap > 0):
         verdict = (
-            f"overfitting: with {size} rows, the maximum-likelihood fit loses {gap:.3g} nats a row more on test "
-            f"than on training data, and the early stop's test loss is {float(stop['test_loss']):.3g} against its {float(mle['test_loss']):.3g}."
+            f"overfitting: with {size} rows, the maximum-likelihood fit loses {gap:.3g} nats a "
+            "row more on test "
+            "than on training data, and the early stop's test loss is "
+            f"{float(stop['test_loss']):.3g} against its {float(mle['test_loss']):.3g}."
         )
     elif curvature_p_value(state) < 1e-3:
-        verdict = "underfitting: the training residuals hold a pattern that the model cannot follow. Add terms or curvature."
+        verdict = (
+            "underfitting: the training residuals hold a pattern that the model cannot follow. "
+            "Add terms or curvature."
+        )
     elif float(mle["start_loss"] - mle["train_loss"]) < NOTABLE_LOSS + freedom / size:
-        verdict = "underfitting: the fit is hardly better than its start, even on training data. The predictors carry little signal in this form."
+        verdict = (
+            "underfitting: the fit is hardly better than its start, even on training data. The "
+            "predictors carry little signal in this form."
+        )
     else:
         verdict = "neither: training and test loss agree, and the residuals show no pattern."
     # Unlimited data would remove about half the gap that the degrees of freedom open.

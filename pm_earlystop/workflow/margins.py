@@ -26,7 +26,10 @@ def _amounts(values: Any, what: str) -> Array:
     except (TypeError, ValueError) as error:
         raise ModelError(f"{what} must hold numbers: {error}") from error
     if not np.isfinite(amounts).all() or amounts.min(initial=0.0) < 0 or not amounts.any():
-        raise ModelError(f"{what} must hold finite numbers, none negative and not all zero. Write 0 for an empty cell.")
+        raise ModelError(
+            f"{what} must hold finite numbers, none negative and not all zero. Write 0 for an "
+            "empty cell."
+        )
     return amounts
 
 
@@ -43,16 +46,28 @@ def _long(given: Any, what: str, name: Any = None) -> pd.Series:
     elif isinstance(given, Mapping):
         given = pd.Series(given)
     if not isinstance(given, pd.Series):
-        raise ModelError(f"{what} must be a DataArray, a pandas Series or crosstab, or a dict, so that it has labels.")
+        raise ModelError(
+            f"{what} must be a DataArray, a pandas Series or crosstab, or a dict, so that it has "
+            "labels."
+        )
     if name is not None:
         names = list(name) if isinstance(name, tuple) else [name]
         if len(names) != given.index.nlevels:
-            raise ModelError(f"{what} has {given.index.nlevels} level(s) of labels, but names {len(names)} column(s).")
+            raise ModelError(
+                f"{what} has {given.index.nlevels} level(s) of labels, but names {len(names)} "
+                "column(s)."
+            )
         given = given if set(given.index.names) == set(names) else given.rename_axis(names)
     if None in given.index.names:
-        raise ModelError(f"{what} has labels with no name. Name its index, or pass margins as a dict by dimension.")
+        raise ModelError(
+            f"{what} has labels with no name. Name its index, or pass margins as a dict by "
+            "dimension."
+        )
     if given.index.has_duplicates:
-        raise ModelError(f"{what} repeats the labels {given.index[given.index.duplicated()].tolist()[:5]}. Add them up first.")
+        raise ModelError(
+            f"{what} repeats the labels {given.index[given.index.duplicated()].tolist()[:5]}. Add "
+            "them up first."
+        )
     return given
 
 
@@ -62,18 +77,29 @@ def as_table(table: Any) -> xr.DataArray:
         long = _long(table, "The table")
         _amounts(long, "The table")
         if long.index.to_frame().isna().any(axis=None):
-            raise ModelError("The table has a missing label. Drop those cells, or give them a label.")
-        places, labels = zip(*(pd.factorize(long.index.get_level_values(n)) for n in long.index.names), strict=True)
+            raise ModelError(
+                "The table has a missing label. Drop those cells, or give them a label."
+            )
+        places, labels = zip(
+            *(pd.factorize(long.index.get_level_values(n)) for n in long.index.names), strict=True
+        )
         cells = np.zeros([len(each) for each in labels])
         cells[places] = long.to_numpy(float)
-        table = xr.DataArray(cells, [(str(n), np.asarray(each)) for n, each in zip(long.index.names, labels, strict=True)])
+        table = xr.DataArray(
+            cells,
+            [(str(n), np.asarray(each)) for n, each in zip(long.index.names, labels, strict=True)],
+        )
     values = _amounts(table, "The table")
     for axis, dim in enumerate(table.dims):
         index, along = table.get_index(dim), np.moveaxis(values, axis, 0)
-        if str(index[-1]).lower() in ("all", "total") and np.allclose(along[-1], along[:-1].sum(axis=0)):
+        if str(index[-1]).lower() in ("all", "total") and np.allclose(
+            along[-1], along[:-1].sum(axis=0)
+        ):
             return as_table(table.isel({dim: slice(-1)}))  # The totals of crosstab(margins=True).
         if index.has_duplicates:
-            raise ModelError(f"The table repeats the labels {index[index.duplicated()].tolist()[:5]} of `{dim}`.")
+            raise ModelError(
+                f"The table repeats the labels {index[index.duplicated()].tolist()[:5]} of `{dim}`."
+            )
     return table.copy(data=values)
 
 
@@ -87,15 +113,22 @@ def frame_columns(frame: pd.DataFrame, names: Sequence[Any]) -> dict[Any, Column
     columns = {}
     for name in dict.fromkeys(names):
         if name not in frame.columns:
-            raise ModelError(f"A margin is over `{name}`, but the frame's columns are {list(frame.columns)[:20]}.")
+            raise ModelError(
+                f"A margin is over `{name}`, but the frame's columns are "
+                f"{list(frame.columns)[:20]}."
+            )
         column = frame[name]
         categorical = isinstance(column.dtype, pd.CategoricalDtype)
-        codes, labels = (column.cat.codes.to_numpy(), column.cat.categories) if categorical else pd.factorize(column)
+        codes, labels = (
+            (column.cat.codes.to_numpy(), column.cat.categories)
+            if categorical
+            else pd.factorize(column)
+        )
         if codes.min() < 0:
             rows = frame.index[codes < 0]
             raise ModelError(
-                f"`{name}` is missing in {len(rows)} row(s), such as {rows[:5].tolist()}. Fill those in, "
-                "or drop them yourself: no row is dropped silently."
+                f"`{name}` is missing in {len(rows)} row(s), such as {rows[:5].tolist()}. Fill "
+                "those in, or drop them yourself: no row is dropped silently."
             )
         columns[name] = codes, pd.Index(labels)
     return columns
@@ -124,13 +157,24 @@ def as_targets(margins: Any, sample_sizes: Any) -> list[Target]:
     given = list(margins.values()) if isinstance(margins, Mapping) else list(margins)
     if not given:
         raise ModelError("margins is empty. Give at least one.")
-    series = [_long(each, f"Margin {i + 1 if key is None else repr(key)}", key) for i, (key, each) in enumerate(zip(keys, given, strict=True))]
-    series = [pd.Series(_amounts(each, f"The margin over {list(each.index.names)}"), each.index) for each in series]
+    series = [
+        _long(each, f"Margin {i + 1 if key is None else repr(key)}", key)
+        for i, (key, each) in enumerate(zip(keys, given, strict=True))
+    ]
+    series = [
+        pd.Series(_amounts(each, f"The margin over {list(each.index.names)}"), each.index)
+        for each in series
+    ]
     if isinstance(sample_sizes, Mapping):
-        by_dims = {frozenset(k if isinstance(k, tuple) else [k]): size for k, size in sample_sizes.items()}
+        by_dims = {
+            frozenset(k if isinstance(k, tuple) else [k]): size for k, size in sample_sizes.items()
+        }
         sizes = [by_dims.pop(frozenset(each.index.names), None) for each in series]
         if by_dims:
-            raise ModelError(f"sample_sizes names {sorted(map(str, next(iter(by_dims))))}, which is not a margin.")
+            raise ModelError(
+                f"sample_sizes names {sorted(map(str, next(iter(by_dims))))}, which is not a "
+                "margin."
+            )
     else:
         sizes = list(sample_sizes) if np.ndim(sample_sizes) else [sample_sizes] * len(series)
     if len(sizes) != len(series) or not all(size is None or 0 < size < np.inf for size in sizes):
@@ -149,26 +193,47 @@ def reconciled(targets: list[Target], own_total: float) -> tuple[list[Target], l
     """Margins with one grand total and agreeing overlaps, and notes on what that took."""
     sums = [float(each.totals.sum()) for each in targets]
     errors = [_rounding(each.totals) for each in targets]
-    shares = [abs(s - 1) <= min(_ROUNDING, e * t.totals.size + 1e-9) for s, e, t in zip(sums, errors, targets, strict=True)]
+    shares = [
+        abs(s - 1) <= min(_ROUNDING, e * t.totals.size + 1e-9)
+        for s, e, t in zip(sums, errors, targets, strict=True)
+    ]
     counted = [i for i, t in enumerate(targets) if t.sample_size is None and not shares[i]]
     total = sums[counted[0]] if counted else own_total
-    if not counted and not any(shares) and np.ptp(sums) <= _ROUNDING * sums[0] and sums[0] != targets[0].sample_size:
+    if (
+        not counted
+        and not any(shares)
+        and np.ptp(sums) <= _ROUNDING * sums[0]
+        and sums[0] != targets[0].sample_size
+    ):
         total = sums[0]
     notes = []
     for i, target in enumerate(targets):
         if i in counted and abs(sums[i] - total) > 1e-12 * total:
             first = targets[counted[0]]
-            allowed = errors[i] * target.totals.size + errors[counted[0]] * first.totals.size + 1e-9 * total
+            allowed = (
+                errors[i] * target.totals.size
+                + errors[counted[0]] * first.totals.size
+                + 1e-9 * total
+            )
             if abs(sums[i] - total) > min(allowed, _ROUNDING * total):
                 raise ModelError(
-                    f"The margin over `{first.name}` totals {total:.10g}, but the one over `{target.name}` totals "
-                    f"{sums[i]:.10g}. Make them agree, or give them as proportions."
+                    f"The margin over `{first.name}` totals {total:.10g}, but the one over "
+                    f"`{target.name}` totals {sums[i]:.10g}. Make them agree, or give them as "
+                    "proportions."
                 )
-            notes.append(f"The margin over {target.name} totalled {sums[i]:.10g}, and was rescaled to {total:.10g}.")
+            notes.append(
+                f"The margin over {target.name} totalled {sums[i]:.10g}, and was rescaled to "
+                f"{total:.10g}."
+            )
         elif shares[i] and abs(sums[i] - 1) > 1e-9:
-            notes.append(f"The proportions over {target.name} summed to {sums[i]:.10g}, and were rescaled to 1.")
+            notes.append(
+                f"The proportions over {target.name} summed to {sums[i]:.10g}, and were rescaled "
+                "to 1."
+            )
     errors = [error * total / own for error, own in zip(errors, sums, strict=True)]
-    targets = [replace(t, totals=t.totals * (total / own)) for t, own in zip(targets, sums, strict=True)]
+    targets = [
+        replace(t, totals=t.totals * (total / own)) for t, own in zip(targets, sums, strict=True)
+    ]
     for i, j in combinations([i for i, t in enumerate(targets) if t.sample_size is None], 2):
         if shared := [dim for dim in targets[i].dims if dim in targets[j].dims]:
             targets[j], note = _agreeing(targets[i], targets[j], shared, errors[i], errors[j])
@@ -176,7 +241,9 @@ def reconciled(targets: list[Target], own_total: float) -> tuple[list[Target], l
     return targets, notes
 
 
-def _agreeing(first: Target, second: Target, shared: list[Any], *errors: float) -> tuple[Target, list[str]]:
+def _agreeing(
+    first: Target, second: Target, shared: list[Any], *errors: float
+) -> tuple[Target, list[str]]:
     groups = [each.totals.groupby(level=shared, observed=True) for each in (first, second)]
     one, other = groups[0].sum().align(groups[1].sum(), fill_value=0.0)
     gap = (one - other).abs()
@@ -187,41 +254,60 @@ def _agreeing(first: Target, second: Target, shared: list[Any], *errors: float) 
     if bad.any():
         label = gap[bad].idxmax()
         raise ModelError(
-            f"The margins over `{first.name}` and `{second.name}` disagree about {shared} = {label!r}: "
-            f"{one[label]:.10g} against {other[label]:.10g}. Make them agree, or give their sample_sizes."
+            f"The margins over `{first.name}` and `{second.name}` disagree about {shared} = "
+            f"{label!r}: "
+            f"{one[label]:.10g} against {other[label]:.10g}. Make them agree, or give their "
+            "sample_sizes."
         )
     factors = (one / other).fillna(1.0)
     adjusted = second.totals * groups[1].transform(lambda group: factors[group.name])
-    return replace(second, totals=adjusted), [f"The margin over {second.name} was adjusted, within rounding, to agree with that over {first.name}."]
+    return replace(second, totals=adjusted), [
+        f"The margin over {second.name} was adjusted, within rounding, to agree with that over "
+        f"{first.name}."
+    ]
 
 
 def coded(target: Target, columns: Mapping[Any, Column], cells: Array) -> Margin:
     """Match each of the ``cells`` to one of the target's totals."""
     if unknown := [dim for dim in target.dims if dim not in columns]:
-        raise ModelError(f"A margin is over `{unknown[0]}`, but the table's dimensions are {list(columns)}.")
+        raise ModelError(
+            f"A margin is over `{unknown[0]}`, but the table's dimensions are {list(columns)}."
+        )
     labels = [columns[dim][1] for dim in target.dims]
     shape, index = [len(each) for each in labels], target.totals.index
-    places = np.array([each.get_indexer(index.get_level_values(dim)) for dim, each in zip(target.dims, labels, strict=True)])
+    places = np.array(
+        [
+            each.get_indexer(index.get_level_values(dim))
+            for dim, each in zip(target.dims, labels, strict=True)
+        ]
+    )
     known = (places >= 0).all(axis=0)
     lookup = np.full(int(np.prod(shape)), -1)
     lookup[np.ravel_multi_index(places[:, known], shape)] = np.flatnonzero(known)
     combined = np.ravel_multi_index([columns[dim][0] for dim in target.dims], shape)
-    codes = np.broadcast_to(lookup[combined], cells.shape).ravel()
+    codes = lookup[combined]
     if codes.min() < 0:
-        strays = np.unique(np.broadcast_to(combined, cells.shape).ravel()[(codes < 0) & (cells.ravel() > 0)])
+        strays = np.unique(np.broadcast_to(combined, cells.shape)[(codes < 0) & (cells > 0)])
         if strays.size:
-            found = pd.MultiIndex.from_arrays([each[at] for each, at in zip(labels, np.unravel_index(strays[:10], shape), strict=True)])
+            found = pd.MultiIndex.from_arrays(
+                [
+                    each[at]
+                    for each, at in zip(labels, np.unravel_index(strays[:10], shape), strict=True)
+                ]
+            )
             listed = [each[0] if len(each) == 1 else each for each in found.tolist()]
             raise ModelError(
-                f"The data have {listed} for `{target.name}`, which its margin lacks; the margin has "
-                f"{index.tolist()[:20]}. Spell the labels alike and give them the same type."
+                f"The data have {listed} for `{target.name}`, which its margin lacks; the margin "
+                f"has {index.tolist()[:20]}. Spell the labels alike and give them the same type."
             )
         codes = np.maximum(codes, 0)
-    margin = Margin(target.name, codes, target.totals.to_numpy(), target.sample_size)
+    margin = Margin(target.name, codes, cells.shape, target.totals.to_numpy(), target.sample_size)
     empty = (margin.totals(cells.ravel()) == 0) & (margin.targets > 0)
     if empty.any():
         raise ModelError(
-            f"`{target.name}` = {index[empty].tolist()[:10]} is empty in the data, so it cannot reach its target of "
-            f"{margin.targets[empty][0]:.10g}. Merge it with another category, or check its spelling."
+            f"`{target.name}` = {index[empty].tolist()[:10]} is empty in the data, so it cannot "
+            "reach its target of "
+            f"{margin.targets[empty][0]:.10g}. Merge it with another category, or check its "
+            "spelling."
         )
     return margin

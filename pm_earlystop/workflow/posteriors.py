@@ -19,6 +19,7 @@ from ..core.entropy.sampling import WARM_UP, entropy_draws
 from ..core.errors import ModelError
 from ..core.marginal import GaussianMarginal, Marginal, marginal_mode
 from ..core.matrices import Array
+from ..core.memory import require_memory
 from ..core.posterior import Draws, exact_draws, laplace_draws, laplace_misfit
 from ..model import surgery
 from ..model.targets import Target, natural_draws
@@ -64,11 +65,20 @@ class Posterior:
         return None
 
 
-def default_draws(job: Job) -> int:
+def draw_count(job: Job, asked: int | None) -> int:
+    """The number of draws ``asked`` for if they fit in memory, or as many as the size suits."""
     reading = job.reading
     size = sum(value.size for value in reading.shown(reading.variables.point).values())
     most = 1000 if reading.problem.factorized else 200
-    return int(np.clip(DRAW_BUDGET // max(size, reading.problem.likelihood.size), 120, most))
+    count = asked or int(
+        np.clip(DRAW_BUDGET // max(size, reading.problem.likelihood.size), 120, most)
+    )
+    require_memory(
+        3 * count * size,
+        f"{count:,} draws of {size:,} numbers",
+        "Ask for fewer draws, or drop large Deterministics.",
+    )
+    return count
 
 
 def smoothed(log_weights: Array) -> tuple[Array, float]:
@@ -102,30 +112,40 @@ def reference_posterior(job: Job, posterior: Any, draws: int | None, seed: int) 
     if posterior is not None and not isinstance(posterior, str):
         return users_posterior(job, posterior, draws)
     if posterior not in (None, *ROUTES):
-        raise ModelError(f"posterior must be a DataTree of draws, or one of {ROUTES}; got {posterior!r}.")
+        raise ModelError(
+            f"posterior must be a DataTree of draws, or one of {ROUTES}; got {posterior!r}."
+        )
     reading, rng = job.reading, np.random.default_rng(stream(seed, "posterior"))
-    count = -(-(draws or default_draws(job)) // CHAINS) * CHAINS
+    count = -(-draw_count(job, draws) // CHAINS) * CHAINS
     if isinstance(reading.problem, EntropicProblem):
         if posterior is not None:
-            raise ModelError("An entropy prior has its own sampler. Leave posterior out, or pass your own draws.")
+            raise ModelError(
+                "An entropy prior has its own sampler. Leave posterior out, or pass your own draws."
+            )
         return _entropic(job, reading.problem, draws, rng)
     scaled = [name for name in reading.roles.shrunk if name not in reading.roles.own_scale]
     found = _exact(job, count, rng) if posterior in (None, "exact") else None
     if found is None and posterior in (None, "laplace"):
         found = _laplace(job, Target(reading, scaled), count, rng, insist=posterior is not None)
     if found is None and posterior in ("exact", "laplace"):
-        raise ModelError(f'posterior="{posterior}" cannot reach this model. Leave posterior out, or use "nuts".')
+        raise ModelError(
+            f'posterior="{posterior}" cannot reach this model. Leave posterior out, or use "nuts".'
+        )
     if found is None or (found.failure and posterior is None):
         found = _nuts(job, lambda centered: surgery.reference(reading, centered), count, rng)
     return found
 
 
-def own_posterior(job: Job, powers: tuple[float, float], count: int, rng: np.random.Generator) -> Posterior:
+def own_posterior(
+    job: Job, powers: tuple[float, float], count: int, rng: np.random.Generator
+) -> Posterior:
     """The posterior of the user's own model, with its prior and likelihood raised to ``powers``."""
     reading = job.reading
     found = _laplace(job, Target(reading, (), *powers), count, rng, insist=False)
     if found is None or found.failure:
-        found = _nuts(job, lambda centered: (surgery.tempered(reading, *powers, centered), None), count, rng)
+        found = _nuts(
+            job, lambda centered: (surgery.tempered(reading, *powers, centered), None), count, rng
+        )
     return found
 
 
@@ -143,26 +163,40 @@ def _exact(job: Job, count: int, rng: np.random.Generator) -> Posterior | None:
             return None
         proper[coordinates.fitted_slices[name]] = not prior.flat
     draws = exact_draws(density, reading.marginal_mode, proper, count, rng)
-    return Posterior("exact", natural_draws(coordinates, draws), {"ess": count}, scales=draws.scales)
+    return Posterior(
+        "exact", natural_draws(coordinates, draws), {"ess": count}, scales=draws.scales
+    )
 
 
-def _entropic(job: Job, problem: EntropicProblem, draws: int | None, rng: np.random.Generator) -> Posterior:
+def _entropic(
+    job: Job, problem: EntropicProblem, draws: int | None, rng: np.random.Generator
+) -> Posterior:
     size = problem.origin.size
     length = -(-(draws or (1600 if size <= 500 else 400 if size <= 20_000 else 240)) // CHAINS)
+    require_memory(
+        CHAINS * (length + 15) * size,
+        f"{CHAINS * length:,} draws of {size:,} pixels",
+        "Use fit and compare, or a smaller image.",
+    )
     with progress("Drawing from the posterior", WARM_UP + length, job.progressbar) as advance:
         positions, scale = entropy_draws(problem, CHAINS, length, rng, advance)
     # The fitted means are what the loss depends on, so theirs is the mixing that matters.
     probes = np.linspace(0, problem.likelihood.size - 1, 100).astype(int)
     means = np.array([problem.mean(chain)[:, probes] for chain in positions]).transpose(2, 0, 1)
     means = means[np.ptp(means, axis=(1, 2)) > 0]
-    diagnostics = {"ess": np.median(array_stats.ess(means)), "r_hat": np.quantile(array_stats.rhat(means), 0.9)}
+    diagnostics = {
+        "ess": np.median(array_stats.ess(means)),
+        "r_hat": np.quantile(array_stats.rhat(means), 0.9),
+    }
     count = min(length, max(DRAW_BUDGET // size // CHAINS, 10))
     kept = positions[:, np.linspace(0, length - 1, count).astype(int)].reshape(-1, size)
     values = job.reading.many(np.zeros((len(kept), 0)), kept)
     return Posterior("hmc", values, diagnostics, scales=np.full(len(kept), scale))
 
 
-def _laplace(job: Job, target: Target, count: int, rng: np.random.Generator, insist: bool) -> Posterior | None:
+def _laplace(
+    job: Job, target: Target, count: int, rng: np.random.Generator, insist: bool
+) -> Posterior | None:
     if not target.reachable(held_free=True):
         return None
     density, mode, spread = Marginal(target, job.reading.held), np.zeros(0), np.zeros(0)
@@ -182,7 +216,7 @@ def _laplace(job: Job, target: Target, count: int, rng: np.random.Generator, ins
     pool = int(np.clip(DRAW_BUDGET // max(problem.predictor.n_shrunk, 1), count, 4 * count))
     points = 1 if mode.size == 0 else 64 if mode.size == 1 else 256 if mode.size <= 4 else 512
     if problem.quadratic and mode.size:
-        points = max(points, 256)
+        points = 128 if mode.size <= 3 else points
     elif not problem.affine:
         points = max(points // 2, min(points, 64))
     if not spread.any():
@@ -203,12 +237,17 @@ def _laplace(job: Job, target: Target, count: int, rng: np.random.Generator, ins
         ess = 1 / np.sum(np.bincount(which, weights) ** 2)
     kept: Draws = draws.take(resample(weights, count, rng))
     diagnostics = {"pareto_k": pareto_k, "ess": min(ess, count)}
-    return Posterior("laplace", target.natural(kept), diagnostics, scales=kept.scales if density.has_scale else None)
+    return Posterior(
+        "laplace",
+        target.natural(kept),
+        diagnostics,
+        scales=kept.scales if density.has_scale else None,
+    )
 
 
 @contextmanager
 def _hushed() -> Iterator[None]:
-    """The sampler's remarks are about a model that the user never sees; its diagnostics are kept."""
+    """The sampler's remarks concern a model that the user never sees. Diagnostics are kept."""
     logger = logging.getLogger("pymc")
     level = logger.level
     logger.setLevel(logging.CRITICAL)
@@ -220,7 +259,10 @@ def _hushed() -> Iterator[None]:
 
 
 def _nuts(
-    job: Job, build: Callable[[bool], tuple[pm.Model, str | None]], count: int, rng: np.random.Generator
+    job: Job,
+    build: Callable[[bool], tuple[pm.Model, str | None]],
+    count: int,
+    rng: np.random.Generator,
 ) -> Posterior:
     """Sample in the parameterisation that the data favour, then harder and in the other one."""
     reading, attempts = job.reading, []
@@ -251,7 +293,10 @@ def _nuts(
         if not found.failure:
             return found
     if not attempts:
-        raise ModelError(f"NUTS could not sample the reference model: {problem}. Pass your own draws with posterior=.")
+        raise ModelError(
+            f"NUTS could not sample the reference model: {problem}. Pass your own draws with "
+            "posterior=."
+        )
     return max(attempts, key=lambda each: np.nan_to_num(each.diagnostics["ess"]))
 
 
@@ -276,22 +321,37 @@ def users_posterior(job: Job, posterior: Any, draws: int | None) -> Posterior:
     return _from_chains(job, posterior, list(job.reading.variables.priors), count, "user")
 
 
-def _from_chains(job: Job, sampled: xr.DataTree, names: list[str], count: int, route: str) -> Posterior:
+def _from_chains(
+    job: Job, sampled: xr.DataTree, names: list[str], count: int, route: str
+) -> Posterior:
     """Diagnose all the draws, and keep ``count`` of them."""
-    variables, graph, group = job.reading.variables, job.reading.graph, sampled["posterior"].to_dataset()
+    variables, graph, group = (
+        job.reading.variables,
+        job.reading.graph,
+        sampled["posterior"].to_dataset(),
+    )
     if not {"chain", "draw"} <= set(group.dims):
         raise ModelError("posterior must have the dims `chain` and `draw`, as from pm.sample.")
     chains, length = group.sizes["chain"], group.sizes["draw"]
-    shown = {str(n): variables.aligned_draws(str(n), group[n]) for n in group.data_vars if n in names or graph.hidden}
+    shown = {
+        str(n): variables.aligned_draws(str(n), group[n])
+        for n in group.data_vars
+        if n in names or graph.hidden
+    }
     if any(name not in shown for name in names):
         rows = [
             graph.free_values({name: each[index] for name, each in shown.items()})
             for index in np.ndindex(chains, length)
         ]
-        shown |= {n: np.stack([row[n] for row in rows]).reshape(chains, length, *np.shape(rows[0][n])) for n in rows[0]}
+        shown |= {
+            n: np.stack([row[n] for row in rows]).reshape(chains, length, *np.shape(rows[0][n]))
+            for n in rows[0]
+        }
     for name in names:
         if name not in shown:
-            raise ModelError(f"posterior has no `{name}`. Pass draws of this model, with all its free variables.")
+            raise ModelError(
+                f"posterior has no `{name}`. Pass draws of this model, with all its free variables."
+            )
         if name in variables.point and shown[name].shape[2:] != variables.point[name].shape:
             raise ModelError(
                 f"`{name}` has shape {shown[name].shape[2:]} in posterior, but "
@@ -302,13 +362,22 @@ def _from_chains(job: Job, sampled: xr.DataTree, names: list[str], count: int, r
         raise ModelError("posterior holds NaN or infinity. Sample again.")
     flat = flat[..., np.ptp(flat, axis=(0, 1)) > 0]
     flat = np.moveaxis(flat[..., :: flat.shape[2] // 500 + 1], 2, 0)
-    diagnostics = {"ess": float(np.min(array_stats.ess(flat), initial=np.inf)) if flat.size and length > 7 else 0.0}
+    diagnostics = {
+        "ess": float(np.min(array_stats.ess(flat), initial=np.inf))
+        if flat.size and length > 7
+        else 0.0
+    }
     if chains > 1 and flat.size and length > 7:
         diagnostics["r_hat"] = float(np.max(array_stats.rhat(flat)))
     kept = np.unique(np.linspace(0, length - 1, max(count // chains, 1)).astype(int))
-    stats = sampled["sample_stats"].to_dataset() if "sample_stats" in sampled.children else xr.Dataset()
+    stats = (
+        sampled["sample_stats"].to_dataset() if "sample_stats" in sampled.children else xr.Dataset()
+    )
     if "diverging" in stats:
-        diagnostics |= {"divergences": int(stats["diverging"].sum()), "transitions": chains * length}
+        diagnostics |= {
+            "divergences": int(stats["diverging"].sum()),
+            "transitions": chains * length,
+        }
 
     def thinned(draws: Array) -> Array:
         return draws[:, kept].reshape(-1, *draws.shape[2:])

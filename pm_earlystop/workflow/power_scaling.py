@@ -1,4 +1,4 @@
-"""Raising the user's prior or likelihood to a power (Kallioinen, Paananen, Bürkner, Vehtari 2024)."""
+"""Raising the user's prior or likelihood to a power (Kallioinen et al. 2024)."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -22,16 +22,25 @@ _NUDGE = 0.99
 
 
 def power_scaling(
-    job: Job, posterior: Posterior, quantities: Quantities, powers: Sequence[float], rng: np.random.Generator
+    job: Job,
+    posterior: Posterior,
+    quantities: Quantities,
+    powers: Sequence[float],
+    rng: np.random.Generator,
 ) -> tuple[xr.Dataset, dict[str, Array]]:
     """The quantities at each power, and ArviZ's local sensitivity of each to either component.
 
     Draws are reweighted where Pareto k allows, and the model is refitted where it does not.
     """
     coordinates, samples = job.reading.coordinates, quantities(posterior.values)
-    logs = {
+    logs: dict[str, Any] = {
         "prior": sum(log_priors(job, posterior).values()),
-        "likelihood": np.array([coordinates.likelihood(v).loglik(coordinates.eta(v)) for v in rows_of(posterior.values)]),
+        "likelihood": np.array(
+            [
+                coordinates.likelihood(v).loglik(coordinates.eta(v))
+                for v in rows_of(posterior.values)
+            ]
+        ),
     }
     rows: list[dict[str, Any]] = []
     for component, log_density in logs.items():
@@ -46,9 +55,13 @@ def power_scaling(
                 source = own_posterior(job, pair, posterior.count, rng)
                 weights = np.full(source.count, 1 / source.count)
             found = describe(quantities(source.values) if refit else samples, weights)
-            rows.append(found | {"pareto_k": pareto_k, "refitted": refit, "reliable": not source.failure})
+            rows.append(
+                found | {"pareto_k": pareto_k, "refitted": refit, "reliable": not source.failure}
+            )
     dataset = stacked_rows(rows, quantities, component=text(COMPONENTS), power=list(powers))
-    local = {f"{name}_sensitivity": _local(samples, np.asarray(each)) for name, each in logs.items()}
+    local = {
+        f"{name}_sensitivity": _local(samples, np.asarray(each)) for name, each in logs.items()
+    }
     return dataset.assign_attrs(reference=posterior.route, **posterior.diagnostics), local
 
 

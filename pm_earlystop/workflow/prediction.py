@@ -56,12 +56,22 @@ def predict(
     estimate = dt["estimate"].to_dataset()
     if rule is not None:
         if rule not in dt["stops"]["rule"]:
-            raise ModelError(f"rule must be one of {dt['stops']['rule'].values.tolist()}, not {rule!r}.")
-        stop = dt["iterates"].to_dataset().sel(iteration=int(dt["stops"]["iteration"].sel(rule=rule)), drop=True)
-        estimate = stop.rename({"iteration_": "iteration"}) if "iteration_" in stop.variables else stop
+            raise ModelError(
+                f"rule must be one of {dt['stops']['rule'].values.tolist()}, not {rule!r}."
+            )
+        stop = (
+            dt["iterates"]
+            .to_dataset()
+            .sel(iteration=int(dt["stops"]["iteration"].sel(rule=rule)), drop=True)
+        )
+        estimate = (
+            stop.rename({"iteration_": "iteration"}) if "iteration_" in stop.variables else stop
+        )
     if bambi.is_bambi(model) and data is not None:
         if not isinstance(data, pd.DataFrame):
-            raise ModelError("For a Bambi model, data must be a data frame with the formula's columns.")
+            raise ModelError(
+                "For a Bambi model, data must be a data frame with the formula's columns."
+            )
         return bambi.bambi_predict(model, estimate, data)
     graph = graph_of(model)
     data = None if data is None else {str(name): data[name] for name in data}
@@ -75,5 +85,7 @@ def predict(
     }
     if data:
         # New rows are not the old ones, even when there are as many.
-        coords = {dim: v for dim, v in coords.items() if dim not in {each[0] for each in dims.values()}}
+        coords = {
+            dim: v for dim, v in coords.items() if dim not in {each[0] for each in dims.values()}
+        }
     return Labels(dims, coords).dataset(means)

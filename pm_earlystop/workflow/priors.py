@@ -11,8 +11,16 @@ import xarray as xr
 from ..core.closed_form import FilteredState
 from ..core.driver import KEPT_ENTRIES
 from ..core.errors import ModelError
-from ..core.map_solver import MapPath, default_scales, mode_at_level, mode_state, mode_stats, solve_scales
+from ..core.map_solver import (
+    MapPath,
+    default_scales,
+    mode_at_level,
+    mode_state,
+    mode_stats,
+    solve_scales,
+)
 from ..core.matrices import Array
+from ..core.memory import require_memory
 from ..core.methods import SGD, GradientAscent, GradientFlow
 from ..model import surgery
 from ..results.labels import table
@@ -30,7 +38,9 @@ def as_scales(scales: Any) -> Array:
     except (TypeError, ValueError):
         found = np.array([np.nan])
     if found.ndim != 1 or not 0 < found.size <= MOST_SCALES or not np.all(found >= 0):
-        raise ModelError(f"scales must be 1 to {MOST_SCALES:,} numbers, none negative; got {scales!r}.")
+        raise ModelError(
+            f"scales must be 1 to {MOST_SCALES:,} numbers, none negative; got {scales!r}."
+        )
     return found[np.sort(np.unique(found, return_index=True)[1])]
 
 
@@ -121,7 +131,9 @@ def implied_model(dt: xr.DataTree, model: Any = None) -> pm.Model:
         # A step that overshoots a direction has no prior that would give it.
         if remaining.min(initial=0.0) > -1e-12:
             return surgery.spectral(job.reading, remaining, stop.time)
-    return surgery.centered(job.reading, float(dt["stops"]["prior_scale"].sel(rule=dt.attrs["rule"])))
+    return surgery.centered(
+        job.reading, float(dt["stops"]["prior_scale"].sel(rule=dt.attrs["rule"]))
+    )
 
 
 @public
@@ -173,7 +185,9 @@ def map_path(
     method = _method_for(prior)
     solver = SGD() if isinstance(solver, str) and solver.lower() == "sgd" else solver
     if solver is not None and (not isinstance(solver, SGD) or prior != "normal"):
-        raise ModelError(f'solver must be None or, with prior="normal", pes.SGD(...); got {solver!r}.')
+        raise ModelError(
+            f'solver must be None or, with prior="normal", pes.SGD(...); got {solver!r}.'
+        )
     if chi2_level is not None and (scales is not None or solver is not None):
         raise ModelError("Give chi2_level without scales or solver: it decides the scale.")
     grid = None if scales is None else as_scales(scales)
@@ -183,29 +197,49 @@ def map_path(
         found, groups = map_groups(job, found.scales, stats, found)
     else:
         grid = default_scales(job.reading.problem) if grid is None else grid
-        found = None if solver is None else _by_sgd(job, solver, grid)
-        found, groups = map_groups(job, grid, stats and (solver is None or job.reading.problem.affordable), found)
-    if failed := found.scales[~(found.converged if solver is None else np.isfinite(found.positions).all(axis=1))].tolist():
+        size = job.reading.problem.start.position.size
+        require_memory(
+            4 * grid.size * size,
+            f"{grid.size:,} modes of {size:,} numbers",
+            "Ask for fewer scales.",
+        )
+        rough = None if solver is None else _by_sgd(job, solver, grid)
+        found, groups = map_groups(
+            job, grid, stats and (solver is None or job.reading.problem.affordable), rough
+        )
+    if failed := found.scales[
+        ~(found.converged if solver is None else np.isfinite(found.positions).all(axis=1))
+    ].tolist():
         shown = ", ".join(f"{scale:.3g}" for scale in failed[:5])
         warn(
             f"The mode was not found at {len(failed)} scale(s), such as {shown}; see "
             "map_stats['converged']. Use smaller scales, or give another start."
         )
     settings = {"prior": prior, "solver": solver and choices.stored(solver)}
-    return job.result(groups, settings, status="max_iter" if failed else "converged" if solver is None else "stopped")
+    return job.result(
+        groups,
+        settings,
+        status="max_iter" if failed else "converged" if solver is None else "stopped",
+    )
 
 
 def _by_sgd(job: Job, solver: SGD, scales: Array) -> MapPath:
     problem, points = job.reading.problem, []
     with progress("Running SGD", scales.size, job.progressbar) as advance:
         for scale in scales:
-            points.append(solver.solve(problem, scale) if scale else (problem.start.fitted, problem.start.position))
+            points.append(
+                solver.solve(problem, scale)
+                if scale
+                else (problem.start.fitted, problem.start.position)
+            )
             advance(1)
     fitted, positions = map(np.stack, zip(*points, strict=True))
     return MapPath(scales, fitted, positions, scales == 0)
 
 
-def map_groups(job: Job, scales: Array, stats: bool, found: MapPath | None = None) -> tuple[MapPath, dict[str, xr.Dataset]]:
+def map_groups(
+    job: Job, scales: Array, stats: bool, found: MapPath | None = None
+) -> tuple[MapPath, dict[str, xr.Dataset]]:
     problem, reading = job.reading.problem, job.reading
     with progress("Finding modes", scales.size * (1 + stats), job.progressbar) as advance:
         found = found or solve_scales(problem, scales, advance)
@@ -216,7 +250,11 @@ def map_groups(job: Job, scales: Array, stats: bool, found: MapPath | None = Non
             advance(1)
     columns |= {name: [row[name] for row in rows] for name in (rows[0] if rows else ())}
     sizes = {name: value.size for name, value in reading.shown(reading.variables.point).items()}
-    names = [n for n, size in sizes.items() if n in reading.graph.free or size * scales.size <= KEPT_ENTRIES]
+    names = [
+        n
+        for n, size in sizes.items()
+        if n in reading.graph.free or size * scales.size <= KEPT_ENTRIES
+    ]
     return found, {
         "map_estimates": job.points(found.fitted, found.positions, names, prior_scale=scales),
         "map_stats": table(columns | {"converged": found.converged}, prior_scale=scales),
@@ -227,7 +265,9 @@ def _fit_stats(job: Job, found: MapPath) -> dict[str, Any]:
     problem = job.reading.problem
     stride, loglik, chi2 = max(1_000_000 // problem.likelihood.size, 1), [], []
     for first in range(0, found.scales.size, stride):
-        eta = problem.predictor(found.fitted[first : first + stride], found.positions[first : first + stride])
+        eta = problem.predictor(
+            found.fitted[first : first + stride], found.positions[first : first + stride]
+        )
         loglik.append(problem.likelihood.loglik(eta))
         chi2.append(np.broadcast_to(problem.likelihood.chi2(eta), len(eta)))
     return {"loglik": np.concatenate(loglik), "chi2": np.concatenate(chi2)}

@@ -26,18 +26,27 @@ class Quantities:
         if wanted is None:
             roles = reading.role_table()
             located = [name for name, (role, _, _) in roles.items() if role in ("fitted", "shrunk")]
-            wanted = [n for n in located if shown[n].size <= _USUAL] or [min(located, key=lambda n: shown[n].size)]
+            wanted = [n for n in located if shown[n].size <= _USUAL] or [
+                min(located, key=lambda n: shown[n].size)
+            ]
         wanted = [wanted] if isinstance(wanted, str) else wanted
-        self.wanted = dict(wanted) if isinstance(wanted, Mapping) else {name: name for name in wanted}
+        self.wanted = (
+            dict(wanted) if isinstance(wanted, Mapping) else {name: name for name in wanted}
+        )
         for source in self.wanted.values():
             if not callable(source) and source not in shown:
-                raise ModelError(f"quantities names `{source}`, which is not in the model. Choose from {list(shown)}.")
+                raise ModelError(
+                    f"quantities names `{source}`, which is not in the model. Choose from "
+                    f"{list(shown)}."
+                )
         if not self.wanted:
             raise ModelError("quantities is empty. Name at least one, or leave it out.")
         plain = not any(map(callable, self.wanted.values()))
         self.needed = list(self.wanted.values()) if plain else None
         pair = {name: np.stack([value, value]) for name, value in reading.variables.point.items()}
-        self.labels = [label for each in self._arrays(pair) for label in element_labels(each, ["draw"])]
+        self.labels = [
+            label for each in self._arrays(pair) for label in element_labels(each, ["draw"])
+        ]
         if len(self.labels) > MOST_QUANTITIES:
             raise ModelError(
                 f"The quantities have {len(self.labels):,} elements, and the limit is "
@@ -52,8 +61,8 @@ class Quantities:
             found = source(draws) if callable(source) else draws[storable(source)]
             if not isinstance(found, xr.DataArray) or "draw" not in found.dims:
                 raise ModelError(
-                    f"The function for `{label}` must return a DataArray that keeps the dim `draw`, "
-                    "as in lambda draws: draws['beta'].sum('term')."
+                    f"The function for `{label}` must return a DataArray that keeps the dim "
+                    "`draw`, as in lambda draws: draws['beta'].sum('term')."
                 )
             arrays.append(found.transpose("draw", ...).rename(label))
         return arrays

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,15 @@ import pytensor.tensor as pt
 import xarray as xr
 
 from ..core.driver import KEPT_ENTRIES, Path, run
-from ..core.entropy.raking import LARGEST_PROGRAM, TOLERANCE, Margin, ProportionalFitting, RakingProblem, feasible_support
+from ..core.entropy.raking import (
+    LARGEST_PROGRAM,
+    TOLERANCE,
+    Margin,
+    ProportionalFitting,
+    RakingProblem,
+    RakingState,
+    feasible_support,
+)
 from ..core.errors import ModelError
 from ..core.matrices import Array
 from ..core.rules import ChiSquared, Convergence, Iteration
@@ -19,7 +27,8 @@ from ..model.distributions import entropy_prior
 from ..model.operators import linear_map
 from ..results import tree
 from ..results.labels import Labels, storable
-from . import choices, margins as reading
+from . import choices
+from . import margins as reading
 from .fitting import kept_iterates, path_groups
 from .runtime import public, warn, whole_number
 
@@ -83,10 +92,15 @@ def rake(
     cells = labelled.to_numpy().ravel()
     squares = np.divide(1.0, cells, np.zeros(cells.size), where=cells > 0)
     problem = RakingProblem.of(cells, coded, squares=squares, units=cells.sum())
-    labels = Labels({"table": [str(dim) for dim in labelled.dims]}, {str(d): labelled.get_index(d) for d in labelled.dims})
+    labels = Labels(
+        {"table": [str(dim) for dim in labelled.dims]},
+        {str(d): labelled.get_index(d) for d in labelled.dims},
+    )
 
     def shown(positions: Array, **leading: Any) -> xr.Dataset:
-        return labels.dataset({"table": positions.reshape(*positions.shape[:-1], *labelled.shape)}, **leading)
+        return labels.dataset(
+            {"table": positions.reshape(*positions.shape[:-1], *labelled.shape)}, **leading
+        )
 
     return _raked(problem, shown, KEPT_ENTRIES // cells.size, stop, max_iter, notes)
 
@@ -144,17 +158,27 @@ def rake_weights(
         cells = np.bincount(which, design, int(np.prod(shape)))
         within = design / np.where(cells > 0, cells, 1.0)[which]
         grids = np.unravel_index(np.arange(cells.size), shape)
-        columns = {name: (grid, labels) for (name, (_, labels)), grid in zip(columns.items(), grids, strict=True)}
+        columns = {
+            name: (grid, labels)
+            for (name, (_, labels)), grid in zip(columns.items(), grids, strict=True)
+        }
     else:
         which, cells, within = np.arange(len(frame)), design, np.ones(len(frame))
         if bounds is not None:
-            low, high = (default if end is None else end for end, default in zip(bounds, (0.0, np.inf), strict=True))
+            low, high = (
+                default if end is None else end
+                for end, default in zip(bounds, (0.0, np.inf), strict=True)
+            )
             if not 0 <= low < high:
-                raise ModelError(f"bounds must be (least, greatest) with 0 <= least < greatest; got {bounds}.")
+                raise ModelError(
+                    f"bounds must be (least, greatest) with 0 <= least < greatest; got {bounds}."
+                )
             limits = np.where(design > 0, low, 0.0), np.where(design > 0, high, 0.0)
     coded = [reading.coded(target, columns, cells) for target in targets]
     squares = np.bincount(which, within**2, cells.size)
-    problem = RakingProblem.of(cells, coded, squares=squares, units=np.count_nonzero(design), bounds=limits)
+    problem = RakingProblem.of(
+        cells, coded, squares=squares, units=np.count_nonzero(design), bounds=limits
+    )
     labels = Labels({"weights": ["row"]}, {"row": frame.index})
 
     def shown(positions: Array, **leading: Any) -> xr.Dataset:
@@ -165,7 +189,11 @@ def rake_weights(
 
 
 def raking_model(
-    table: xr.DataArray | pd.DataFrame | pd.Series, margins: Margins, sample_sizes: Sizes, *, scale: float = 1.0
+    table: xr.DataArray | pd.DataFrame | pd.Series,
+    margins: Margins,
+    sample_sizes: Sizes,
+    *,
+    scale: float = 1.0,
 ) -> pm.Model:
     """Build the model in which margins are estimates, and the prior is centred on the sample table.
 
@@ -196,7 +224,10 @@ def raking_model(
     """
     labelled, coded, _ = _read_table(table, margins, sample_sizes)
     if known := [margin.name for margin in coded if margin.sample_size is None]:
-        raise ModelError(f"The margin over `{known[0]}` has no sample size. Give a known margin a very large one.")
+        raise ModelError(
+            f"The margin over `{known[0]}` has no sample size. Give a known margin a very large "
+            "one."
+        )
     if not 0 < scale < np.inf:
         raise ModelError(f"scale must be a positive number, not {scale!r}.")
     cells = labelled.to_numpy().ravel()
@@ -206,22 +237,34 @@ def raking_model(
     with pm.Model(coords={dim: labelled.get_index(dim) for dim in dims}, model=None) as model:
         strength = sum(margin.exposure for margin in coded) / scale**2
         free = entropy_prior("cells", center, np.full(alive.size, strength))
-        pm.Deterministic("table", pt.zeros(cells.size)[alive].set(free).reshape(labelled.shape), dims=dims)
+        pm.Deterministic(
+            "table", pt.zeros(cells.size)[alive].set(free).reshape(labelled.shape), dims=dims
+        )
         for margin in coded:
             seen = margin.totals(cells) > 0
             name = "margin_" + storable(margin.name.replace(", ", "_"))
             while name in model.named_vars:
                 name += "_again"
             mean = linear_map(margin.exposure * margin.matrix()[seen][:, alive], free)
-            pm.Poisson(name, mean, observed=np.round(margin.exposure * margin.targets[seen]).astype(int))
+            pm.Poisson(
+                name, mean, observed=np.round(margin.exposure * margin.targets[seen]).astype(int)
+            )
     return model
 
 
-def _read_table(table: Any, margins: Margins, sample_sizes: Sizes) -> tuple[xr.DataArray, list[Margin], list[str]]:
+def _read_table(
+    table: Any, margins: Margins, sample_sizes: Sizes
+) -> tuple[xr.DataArray, list[Margin], list[str]]:
     labelled = reading.as_table(table)
-    targets, notes = reading.reconciled(reading.as_targets(margins, sample_sizes), float(labelled.sum()))
+    targets, notes = reading.reconciled(
+        reading.as_targets(margins, sample_sizes), float(labelled.sum())
+    )
     columns = reading.table_columns(labelled)
-    return labelled, [reading.coded(target, columns, labelled.to_numpy()) for target in targets], notes
+    return (
+        labelled,
+        [reading.coded(target, columns, labelled.to_numpy()) for target in targets],
+        notes,
+    )
 
 
 def _design_weights(frame: pd.DataFrame, weights: Any) -> Array:
@@ -233,7 +276,9 @@ def _design_weights(frame: pd.DataFrame, weights: Any) -> Array:
         weights = frame[weights]
     elif isinstance(weights, pd.Series) and not weights.index.equals(frame.index):
         if not (weights.index.is_unique and frame.index.isin(weights.index).all()):
-            raise ModelError("weights has another index than the frame. Pass its values to match by position.")
+            raise ModelError(
+                "weights has another index than the frame. Pass its values to match by position."
+            )
         weights = weights.loc[frame.index]
     design = reading.as_weights(weights)
     if design.shape != (len(frame),):
@@ -248,12 +293,20 @@ def _rule(problem: RakingProblem, stop: Any) -> tuple[str, Any]:
     if type(rule) is ChiSquared and problem.noisy:
         return "chi2", ChiSquared(problem.expected_chi2()) if rule.level is None else rule
     if not isinstance(rule, Convergence | Iteration):
-        raise ModelError('For raking, stop is an iteration, None or, when sample_sizes are given, "chi2".')
+        raise ModelError(
+            'For raking, stop is an iteration, None or, when sample_sizes are given, "chi2".'
+        )
     return rule.name, rule
 
 
 def _run(problem: RakingProblem, name: str, rule: Any, max_iter: int) -> Path:
-    return run(problem, ProportionalFitting(), {name: rule}, max_iter=max_iter, observe=lambda state: state.stats())  # type: ignore[attr-defined]
+    return run(
+        problem,
+        ProportionalFitting(),
+        {name: rule},
+        max_iter=max_iter,
+        observe=lambda state: cast(RakingState, state).stats(),
+    )
 
 
 def _support(known: RakingProblem) -> Array:
@@ -261,13 +314,24 @@ def _support(known: RakingProblem) -> Array:
         return known.origin > 0
     support = feasible_support(known)
     if support is None:
-        cause = "with these empty cells. Fill some in" if known.bounds is None else "within the bounds. Widen them"
-        raise ModelError(f"The margins are infeasible: nothing meets them all {cause}, or merge categories.")
+        cause = (
+            "with these empty cells. Fill some in"
+            if known.bounds is None
+            else "within the bounds. Widen them"
+        )
+        raise ModelError(
+            f"The margins are infeasible: nothing meets them all {cause}, or merge categories."
+        )
     return support
 
 
 def _raked(
-    problem: RakingProblem, shown: Callable[..., xr.Dataset], room: int, stop: Any, max_iter: int, notes: list[str]
+    problem: RakingProblem,
+    shown: Callable[..., xr.Dataset],
+    room: int,
+    stop: Any,
+    max_iter: int,
+    notes: list[str],
 ) -> xr.DataTree:
     name, rule = _rule(problem, stop)
     max_iter = whole_number(max_iter, "max_iter", 0)
@@ -275,12 +339,27 @@ def _raked(
     seeks_limit, path = isinstance(rule, Convergence) and not problem.noisy, None
     if exact:
         # Most tables converge quickly, which shows that their known margins can be met.
-        known = RakingProblem.of(problem.origin, exact, bounds=problem.bounds, squares=problem.squares, units=problem.units)
-        path = _run(known, "convergence", Convergence(), min(max_iter, _FIRST_TRY) if seeks_limit else _FIRST_TRY)
+        known = RakingProblem.of(
+            problem.origin,
+            exact,
+            bounds=problem.bounds,
+            squares=problem.squares,
+            units=problem.units,
+        )
+        path = _run(
+            known,
+            "convergence",
+            Convergence(),
+            min(max_iter, _FIRST_TRY) if seeks_limit else _FIRST_TRY,
+        )
         if path.ending == "max_iter":
             support, path = _support(known), None
             if forced := int(np.count_nonzero(problem.origin[~support])):
-                notes = [*notes, f"The margins can be met only with {forced} more cell(s) at zero, which were set so."]
+                notes = [
+                    *notes,
+                    f"The margins can be met only with {forced} more cell(s) at zero, which were "
+                    "set so.",
+                ]
                 problem = replace(problem, origin=problem.origin * support)
     if path is None or not seeks_limit:
         path = _run(problem, name, rule, max_iter)
@@ -288,18 +367,31 @@ def _raked(
     iterates = kept_iterates(path, max(room, 2))
     groups = path_groups(path, lambda each: np.sqrt(each.time) if problem.noisy else np.nan) | {
         "estimate": shown(chosen.position),
-        "iterates": shown(np.stack([each.position for each in iterates]), iteration=[int(each.iteration) for each in iterates]),
+        "iterates": shown(
+            np.stack([each.position for each in iterates]),
+            iteration=[int(each.iteration) for each in iterates],
+        ),
     }
     groups["iteration_stats"] = groups["iteration_stats"].drop_vars("df")
-    attrs = {"status": status, "iteration": int(chosen.iteration), "rule": name, "method": "ipf", "prior": "entropy"}
+    attrs = {
+        "status": status,
+        "iteration": int(chosen.iteration),
+        "rule": name,
+        "method": "ipf",
+        "prior": "entropy",
+    }
     if not path.reached[name]:
         error = path.stats["margin_error"][-1]
         attrs["message"] = (
-            f"The fit converged before the rule {name!r} fired, with the margins off by up to {error:.2g} of their targets."
-            + " They disagree by more than their sample sizes explain: check both." * bool(problem.noisy)
+            f"The fit converged before the rule {name!r} fired, with the margins off by up to "
+            f"{error:.2g} of their targets."
+            + " They disagree by more than their sample sizes explain: check both."
+            * bool(problem.noisy)
             if status == "not_reached"
-            else f"Raking ended at iteration {path.iterates[-1].iteration} with the margins still off by up to {error:.2g} "
-            f"of their targets, against a tolerance of {TOLERANCE:g}. It is slow or cannot meet them: raise max_iter, or merge sparse categories."
+            else f"Raking ended at iteration {path.iterates[-1].iteration} with the margins "
+            f"still off by up to {error:.2g} "
+            f"of their targets, against a tolerance of {TOLERANCE:g}. It is slow or cannot meet "
+            "them: raise max_iter, or merge sparse categories."
         )
         warn(str(attrs["message"]))
     settings = {
@@ -308,4 +400,6 @@ def _raked(
         "stop": [choices.stored(rule)],
         "max_iter": max_iter,
     }
-    return tree.build(groups, settings, 0, rows=problem.likelihood.rows, notes=" ".join(notes), **attrs)
+    return tree.build(
+        groups, settings, 0, rows=problem.likelihood.rows, notes=" ".join(notes), **attrs
+    )

@@ -14,6 +14,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from ..core.errors import ModelError, StoppingWarning
+from ..core.parallel import one_thread_pool
 
 type Seed = int | np.random.Generator | None
 
@@ -26,8 +27,13 @@ def public[**P, T](function: Callable[P, T]) -> Callable[P, T]:
 
     @wraps(function)
     def quiet(*args: P.args, **kwargs: P.kwargs) -> T:
-        with np.errstate(all="ignore"):
-            return function(*args, **kwargs)
+        with np.errstate(all="ignore"), one_thread_pool():
+            try:
+                return function(*args, **kwargs)
+            except MemoryError as error:
+                raise ModelError(
+                    f"Out of memory: {error}. Use fewer rows, scales or draws, or a sparse design."
+                ) from None
 
     return quiet
 
@@ -52,7 +58,11 @@ def stream(seed: int, purpose: str) -> np.random.SeedSequence:
 
 
 def whole_number(value: Any, name: str, least: int, most: int = 2**62) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not least <= int(value) <= most
+    ):
         span = f"at least {least}" if most == 2**62 else f"from {least} to {most:,}"
         raise ModelError(f"{name} must be a whole number, {span}; got {value!r}.")
     return int(value)

@@ -16,7 +16,7 @@ from ..results.labels import storable, text
 from ..results.tipping import diagnose, tipping_points
 from .fitting import stacked
 from .job import Job, Options
-from .posteriors import default_draws, own_posterior, users_posterior
+from .posteriors import draw_count, own_posterior, users_posterior
 from .power_scaling import power_scaling, stacked_rows
 from .priors import as_scales
 from .quantities import Quantities, Wanted
@@ -93,7 +93,7 @@ def sensitivity(
     job = Job.create(model, options, method, stop)
     job.require_normal_prior("sensitivity")
     reading, wanted = job.reading, Quantities(job, quantities)
-    count = 2 * default_draws(job) if draws is None else whole_number(draws, "draws", 200, 100_000) // 2 * 2
+    count = 2 * draw_count(job, draws and whole_number(draws, "draws", 200, 100_000) // 2)
     grid = np.union1d(_default_grid(job) if grid is None else grid, [1.0])
     shrunk, seed = reading.roles.shrunk, stream(job.seed, "sweeps")
     centers = {"given" if reading.variables.start else "prior": job} | _other_starts(job, starts)
@@ -106,19 +106,35 @@ def sensitivity(
     sweeps: dict[str, tuple[dict[str, Any], list[Any]]] = {
         "sensitivity": ({"prior_scale": grid}, [(0, dict.fromkeys(shrunk, s)) for s in grid]),
         "sensitivity_variable": (
-            {"variable": text([storable(name) for name in names]), "prior_scale": list(_ONE_AT_A_TIME)},
+            {
+                "variable": text([storable(name) for name in names]),
+                "prior_scale": list(_ONE_AT_A_TIME),
+            },
             [(0, {name: scale}) for name in singled for scale in _ONE_AT_A_TIME],
         ),
-        "sensitivity_start": ({"start": text(list(centers))}, [(i, {}) for i in range(len(centers)) if starts]),
-        "sensitivity_rule": ({"rule": text(list(stops))}, [(0, dict.fromkeys(shrunk, s)) for s in matched]),
+        "sensitivity_start": (
+            {"start": text(list(centers))},
+            [(i, {}) for i in range(len(centers)) if starts],
+        ),
+        "sensitivity_rule": (
+            {"rule": text(list(stops))},
+            [(0, dict.fromkeys(shrunk, s)) for s in matched],
+        ),
     }
     tasks = [task for _, each in sweeps.values() for task in each]
     with progress("Sweeping priors", len(tasks), job.progressbar) as advance:
         harvest = gather(lambda task: sweepers[task[0]](task[1]), tasks, executor, advance)
     if not harvest.results:
-        raise KeyboardInterrupt if harvest.interrupted else ModelError(f"Every fit failed: {harvest.failures[0]}")
+        raise (
+            KeyboardInterrupt
+            if harvest.interrupted
+            else ModelError(f"Every fit failed: {harvest.failures[0]}")
+        )
     example = next(iter(harvest.results.values()))
-    blank = {key: False if isinstance(v, bool) else np.full(np.shape(v), np.nan) for key, v in example.items()}
+    blank = {
+        key: False if isinstance(v, bool) else np.full(np.shape(v), np.nan)
+        for key, v in example.items()
+    }
     rows = iter(harvest.results.get(i, blank) for i in range(len(tasks)))
     groups = {
         name: stacked_rows([next(rows) for _ in each], wanted, **index)
@@ -127,24 +143,41 @@ def sensitivity(
     }
     if stops:
         groups["sensitivity_rule"]["prior_scale"] = "rule", matched
-        groups["sensitivity_rule"]["estimate"] = ("rule", "quantity"), wanted(reading.many(*stacked(list(stops.values()))))
+        groups["sensitivity_rule"]["estimate"] = (
+            ("rule", "quantity"),
+            wanted(reading.many(*stacked(list(stops.values())))),
+        )
     interrupted = harvest.interrupted
     try:
         if starts and not interrupted:
-            groups["sensitivity_start"]["estimate"] = ("start", "quantity"), _stopped_at_each(centers, wanted)
+            groups["sensitivity_start"]["estimate"] = (
+                ("start", "quantity"),
+                _stopped_at_each(centers, wanted),
+            )
         if powers and not interrupted:
             rng = np.random.default_rng(stream(job.seed, "powers"))
-            base = own_posterior(job, (1.0, 1.0), count, rng) if posterior is None else users_posterior(job, posterior, draws)
-            groups["sensitivity_power"], local = power_scaling(job, base, wanted, sorted({*powers, 1.0}), rng)
+            base = (
+                own_posterior(job, (1.0, 1.0), count, rng)
+                if posterior is None
+                else users_posterior(job, posterior, draws)
+            )
+            groups["sensitivity_power"], local = power_scaling(
+                job, base, wanted, sorted({*powers, 1.0}), rng
+            )
             for name, values in local.items():
-                groups["sensitivity"][name] = "quantity", np.nan * values if base.failure else values
+                groups["sensitivity"][name] = (
+                    "quantity",
+                    np.nan * values if base.failure else values,
+                )
     except KeyboardInterrupt:
         interrupted = True
     groups["sensitivity"] = groups["sensitivity"].merge(tipping_points(groups["sensitivity"]))
     groups["sensitivity"]["diagnosis"] = "quantity", text(diagnose(groups))
     _report_trouble(groups, list(harvest.failures.values()), interrupted)
     status = "interrupted" if interrupted else "finished"
-    return job.result(groups, {"draws": count}, status=status, partial=int(interrupted or bool(harvest.failures)))
+    return job.result(
+        groups, {"draws": count}, status=status, partial=int(interrupted or bool(harvest.failures))
+    )
 
 
 def _default_grid(job: Job) -> Array:
@@ -160,13 +193,19 @@ def _other_starts(job: Job, starts: Any) -> dict[str, Job]:
         return {}
     if isinstance(starts, Mapping) and set(starts) <= set(job.reading.graph.free):
         starts = [starts]
-    labelled = starts if isinstance(starts, Mapping) else {f"start {i + 1}": each for i, each in enumerate(starts)}
+    labelled = (
+        starts
+        if isinstance(starts, Mapping)
+        else {f"start {i + 1}": each for i, each in enumerate(starts)}
+    )
     reading, others = job.reading, {}
     for label, start in labelled.items():
         merged = reading.variables.start | reading.variables.checked(start, "starts")
         options = job.options | Options(start=merged, random_seed=job.seed)
         label = f"{label}_" if label in ("prior", "given") else str(label)
-        others[label] = Job.create(reading.graph, options, job.method, job.chosen, None, reading.frame.known)
+        others[label] = Job.create(
+            reading.graph, options, job.method, job.chosen, None, reading.frame.known
+        )
     return others
 
 
@@ -187,6 +226,7 @@ def _report_trouble(groups: dict[str, xr.Dataset], failures: list[str], interrup
         warn(f"{len(failures)} fits failed and are NaN, the first with {failures[0]}")
     elif doubtful := [name for name, group in groups.items() if not group["reliable"].all()]:
         warn(
-            f"Some posteriors in {', '.join(doubtful)} failed their diagnostics and are left out of the "
-            "diagnosis; see `reliable`. Sample centered_model at those scales, or pass posterior=."
+            f"Some posteriors in {', '.join(doubtful)} failed their diagnostics and are left out "
+            "of the diagnosis; see `reliable`. Sample centered_model at those scales, or pass "
+            "posterior=."
         )

@@ -27,9 +27,15 @@ MOST_REPLICATES = 100_000
 def experiment(job: Job, fixed_scale: float | None = None) -> Experiment:
     """Every rule, with the noise of a linear model estimated afresh as it was for the real data."""
     reading, noise = job.reading, None
-    if reading.held.size and reestimable(reading.problem) and isinstance(reading.marginal, GaussianMarginal):
+    if (
+        reading.held.size
+        and reestimable(reading.problem)
+        and isinstance(reading.marginal, GaussianMarginal)
+    ):
         noise = NoiseEstimator.around(reading.marginal)
-    return Experiment(reading.problem, job.method, job.rules(True), job.max_iter, noise, fixed_scale)
+    return Experiment(
+        reading.problem, job.method, job.rules(True), job.max_iter, noise, fixed_scale
+    )
 
 
 def default_replicates(plan: Experiment, path: Path) -> int:
@@ -41,7 +47,10 @@ def default_replicates(plan: Experiment, path: Path) -> int:
     if problem.entropic:
         work = steps * (2e6 + 1500 * (rows + size))
     else:
-        work = steps * (4e6 * (1 if problem.affine else 4) + rows * (2000 + 3 * min(size, 2500) * min(rows, size, 500)))
+        work = steps * (
+            4e6 * (1 if problem.affine else 4)
+            + rows * (2000 + 3 * min(size, 2500) * min(rows, size, 500))
+        )
     return 0 if work > 3e11 else int(np.clip(1.2e10 // work, 20, 200))
 
 
@@ -50,23 +59,37 @@ def true_values(job: Job, truth: Any) -> dict[str, Array]:
     reading = job.reading
     given = reading.variables.checked(truth, "truth")
     if missing := [n for n in (*reading.roles.fitted, *reading.roles.shrunk) if n not in given]:
-        raise ModelError(f"truth has no value for `{missing[0]}`. Give one for every fitted and shrunk variable.")
+        raise ModelError(
+            f"truth has no value for `{missing[0]}`. Give one for every fitted and shrunk variable."
+        )
     return {**reading.frame.known, **given}
 
 
 def outside_truth(job: Job, means: Mapping[str, Any]) -> tuple[Array, float]:
-    """The predictor of a truth given as the outcomes' means, and the least loss that the model can reach."""
+    """The predictor of a truth given as means, and the least loss that the model can reach."""
     reading, parts = job.reading, []
     problem, blocks = reading.problem, []
     for outcome, block in zip(reading.variables.outcomes, problem.likelihood.blocks, strict=True):
         linear = type(block.family) in (Normal, Binomial, Poisson, NegativeBinomial, Gamma)
-        if outcome.name not in means or not linear or np.shape(means[outcome.name]) != outcome.data.shape:
+        if (
+            outcome.name not in means
+            or not linear
+            or np.shape(means[outcome.name]) != outcome.data.shape
+        ):
             raise ModelError(
-                f"truth must give a mean of shape {outcome.data.shape} for `{outcome.name}`, which must be a Normal, "
-                "logistic or log-linear outcome. Otherwise give the truth as values of the free variables."
+                f"truth must give a mean of shape {outcome.data.shape} for `{outcome.name}`, "
+                "which must be a Normal, "
+                "logistic or log-linear outcome. Otherwise give the truth as values of the free "
+                "variables."
             )
         mean = np.ravel(means[outcome.name]).astype(float)
-        parts.append({"identity": mean, "log": np.log(mean), "logit": special.logit(mean / getattr(block.family, "trials", 1))}[outcome.link])
+        parts.append(
+            {
+                "identity": mean,
+                "log": np.log(mean),
+                "logit": special.logit(mean / getattr(block.family, "trials", 1)),
+            }[outcome.link]
+        )
         blocks.append(replace(block, y=mean))
     eta = np.concatenate(parts)
     if not np.isfinite(eta).all():
@@ -76,7 +99,7 @@ def outside_truth(job: Job, means: Mapping[str, Any]) -> tuple[Array, float]:
 
 
 def true_predictor(job: Job, values: Values) -> Array:
-    """The predictor at ``values``, under the held noise: fits are judged on their location alone."""
+    """The predictor at ``values``, with the noise held: fits are judged on location alone."""
     reading = job.reading
     noise = {name: reading.frame.known[name] for name in reading.roles.noise}
     return reading.coordinates.eta({**values, **noise})
@@ -94,17 +117,27 @@ class Replicates:
 
 
 def run_replicates(
-    job: Job, plan: Experiment, truths: Mapping[str, Array], seed: int, executor: Executor | None, outside: Array | None = None
+    job: Job,
+    plan: Experiment,
+    truths: Mapping[str, Array],
+    seed: int,
+    executor: Executor | None,
+    outside: Array | None = None,
 ) -> Replicates:
     """One simulated data set for each row of ``truths``, or from the predictor ``outside``."""
     reading, rows = job.reading, list(rows_of(truths))
     noises = np.ones(len(rows))
     if plan.noise is not None:
-        noises = np.array([plan.noise.density.ratio(reading.coordinates.held_vector(row)) for row in rows])
+        noises = np.array(
+            [plan.noise.density.ratio(reading.coordinates.held_vector(row)) for row in rows]
+        )
     pieces = plan.pieces(len(rows))
     seeds = stream(seed, "replicates").spawn(len(rows))
     tasks = [(rows[piece], noises[piece], seeds[piece]) for piece in pieces]
-    predictor, noise = reading.coordinates.eta, {n: reading.frame.known[n] for n in reading.roles.noise}
+    predictor, noise = (
+        reading.coordinates.eta,
+        {n: reading.frame.known[n] for n in reading.roles.noise},
+    )
 
     def simulate(task: tuple[list[Any], Array, list[Any]]) -> Outcome:
         etas = [predictor({**row, **noise}) if outside is None else outside for row in task[0]]
@@ -122,7 +155,9 @@ def run_replicates(
                 found.curves += [{**quantities, "loss": loss} for loss in quantities["loss"]]
                 continue
             for key, value in quantities.items():
-                found.outcome.setdefault(name, {}).setdefault(key, np.full(len(rows), np.nan))[piece] = value
+                found.outcome.setdefault(name, {}).setdefault(key, np.full(len(rows), np.nan))[
+                    piece
+                ] = value
     return found
 
 
@@ -130,7 +165,11 @@ def trouble(found: Replicates) -> str | None:
     failed = [error for error in found.errors if error]
     parts = []
     if found.interrupted:
-        parts.append(f"Interrupted with {found.finished.sum()} of {found.finished.size} replicates finished.")
+        parts.append(
+            f"Interrupted with {found.finished.sum()} of {found.finished.size} replicates finished."
+        )
     if failed:
-        parts.append(f"{len(failed)} of {found.finished.size} replicates failed, the first with {failed[0]}")
+        parts.append(
+            f"{len(failed)} of {found.finished.size} replicates failed, the first with {failed[0]}"
+        )
     return " ".join(parts) or None

@@ -21,11 +21,22 @@ def describe(samples: Array, weights: Array) -> dict[str, Array]:
     """The weighted mean, sd and central interval of each column."""
     mean = weights @ samples
     order = np.argsort(samples, axis=0)
-    ranked, levels = np.take_along_axis(samples, order, 0), np.cumsum(weights[order], 0) - weights[order] / 2
+    ranked, levels = (
+        np.take_along_axis(samples, order, 0),
+        np.cumsum(weights[order], 0) - weights[order] / 2,
+    )
     lower, upper = np.array(
-        [np.interp([(1 - BAND) / 2, (1 + BAND) / 2], *column) for column in zip(levels.T, ranked.T, strict=True)]
+        [
+            np.interp([(1 - BAND) / 2, (1 + BAND) / 2], *column)
+            for column in zip(levels.T, ranked.T, strict=True)
+        ]
     ).T
-    return {"mean": mean, "sd": np.sqrt(weights @ (samples - mean) ** 2), "lower": lower, "upper": upper}
+    return {
+        "mean": mean,
+        "sd": np.sqrt(weights @ (samples - mean) ** 2),
+        "lower": lower,
+        "upper": upper,
+    }
 
 
 @dataclass(frozen=True)
@@ -39,10 +50,15 @@ class Sweeper:
     seed: np.random.SeedSequence
 
     @classmethod
-    def of(cls, reading: Reading, quantities: Quantities, count: int, seed: np.random.SeedSequence) -> "Sweeper":
+    def of(
+        cls, reading: Reading, quantities: Quantities, count: int, seed: np.random.SeedSequence
+    ) -> "Sweeper":
         target = Target(reading, reading.roles.shrunk)
         if not target.reachable(held_free=False):
-            raise ModelError("Too many variables are fitted for a sensitivity study. Name more of them in shrink.")
+            raise ModelError(
+                "Too many variables are fitted for a sensitivity study. Name more of them in "
+                "shrink."
+            )
         return cls(reading, target, quantities, count, seed)
 
     def __call__(self, scales: dict[str, float]) -> dict[str, Any]:
@@ -77,4 +93,6 @@ class Sweeper:
 
 
 def _usable(weights: Array, pareto_k: float) -> bool:
-    return bool(pareto_k <= MOST_PARETO_K and 1 / np.sum(weights**2) >= max(LEAST_ESS, weights.size / 5))
+    return bool(
+        pareto_k <= MOST_PARETO_K and 1 / np.sum(weights**2) >= max(LEAST_ESS, weights.size / 5)
+    )

@@ -15,7 +15,9 @@ from .runtime import public, warn
 
 
 @public
-def tradeoff(dt: xr.DataTree, model: Any = None, *, data: Mapping[str, Any] | None = None) -> xr.DataTree:
+def tradeoff(
+    dt: xr.DataTree, model: Any = None, *, data: Mapping[str, Any] | None = None
+) -> xr.DataTree:
     """Set the optimisation error and the test loss against elapsed time (Bottou and Bousquet 2008).
 
     Test loss stops improving once the optimisation error is below the estimation error, which is
@@ -48,14 +50,24 @@ def tradeoff(dt: xr.DataTree, model: Any = None, *, data: Mapping[str, Any] | No
     job = Job.resume(dt, model)
     reading, problem = job.reading, job.reading.problem
     iterates = kept_iterates(job.rerun(dt, settings_of(dt)["past_every_stop"]), 100)
-    stats = dt["iteration_stats"].to_dataset().sel(iteration=[int(each.iteration) for each in iterates])
+    stats = (
+        dt["iteration_stats"].to_dataset().sel(iteration=[int(each.iteration) for each in iterates])
+    )
     best = float(stats["loglik"].max())
     maximum = None if problem.entropic else problem.maximum_from(problem.restore(iterates[-1]))
     if maximum is None or maximum.ending is None:
-        warn("The least training loss was not found, so the optimisation error is measured from the best value seen.")
+        warn(
+            "The least training loss was not found, so the optimisation error is measured from "
+            "the best value seen."
+        )
     best = max(best, -np.inf if maximum is None else float(maximum.loglik))
-    columns = {"elapsed": stats["elapsed"], "optimization_error": (best - stats["loglik"]) / problem.likelihood.rows}
+    columns = {
+        "elapsed": stats["elapsed"],
+        "optimization_error": (best - stats["loglik"]) / problem.likelihood.rows,
+    }
     if data is not None:
         rows = NewRows(reading)
-        columns["test_loss"] = xr.DataArray([rows.loss(reading.values(i.fitted, i.position), data) for i in iterates])
+        columns["test_loss"] = xr.DataArray(
+            [rows.loss(reading.values(i.fitted, i.position), data) for i in iterates]
+        )
     return extended(dt, {"tradeoff": table(columns, iteration=stats["iteration"].to_numpy())})

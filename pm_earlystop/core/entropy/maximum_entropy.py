@@ -27,7 +27,9 @@ def entropy_mode(state: EntropicState, variance: float) -> tuple[EntropicState, 
             moved = times(problem.operator, unit * v)
             return np.asarray(unit * times(problem.operator.T, bend * moved) + v / variance)
 
-        step, _ = cg(LinearOperator((size, size), precision, dtype=float), gradient, rtol=0.03, maxiter=300)
+        step, _ = cg(
+            LinearOperator((size, size), precision, dtype=float), gradient, rtol=0.03, maxiter=300
+        )
         decrement = gradient @ step
         if not decrement > tolerance:
             return state, bool(np.isfinite(decrement))

@@ -118,7 +118,9 @@ class EntropicState(State):
 
     @cached_property
     def jacobian(self) -> Jacobian:
-        return Jacobian(np.zeros((self.eta.size, 0)), scale_columns(self.problem.operator, self.unit))
+        return Jacobian(
+            np.zeros((self.eta.size, 0)), scale_columns(self.problem.operator, self.unit)
+        )
 
     @cached_property
     def df(self) -> Any:
@@ -133,4 +135,6 @@ class EntropicState(State):
     def ending(self) -> str | None:
         if self.growth.max() > 1e-9:
             return None
-        return "converged" if self.position @ self.growth**2 <= 1e-18 * self.position.sum() else None
+        return (
+            "converged" if self.position @ self.growth**2 <= 1e-18 * self.position.sum() else None
+        )

@@ -6,7 +6,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import optimize, sparse
+import scipy
+from scipy import sparse
 from scipy.sparse.linalg import LinearOperator
 
 from ..families import Intensity
@@ -26,15 +27,28 @@ LARGEST_PROGRAM = 300_000
 
 @dataclass(frozen=True)
 class Margin:
-    """``codes`` gives each cell's place among ``targets``. ``sample_size`` is None if exact."""
+    """``codes`` gives each cell's place among ``targets``, and broadcasts to ``layout``.
+
+    ``sample_size`` is None if the targets are known exactly.
+    """
 
     name: str
     codes: Array
+    layout: tuple[int, ...]
     targets: Array
     sample_size: float | None = None
 
     def totals(self, cells: Array) -> Array:
-        return np.bincount(self.codes, cells, self.targets.size)
+        axes = range(len(self.layout))
+        kept = [axis for axis in axes if self.codes.shape[axis] > 1]
+        sums = np.einsum(cells.reshape(self.layout), axes, kept)
+        return np.bincount(self.codes.ravel(), sums.ravel(), self.targets.size)
+
+    def scaled(self, cells: Array, factors: Array) -> Array:
+        return np.asarray(cells.reshape(self.layout) * factors[self.codes]).ravel()
+
+    def flat_codes(self) -> Array:
+        return np.broadcast_to(self.codes, self.layout).ravel()
 
     @property
     def exposure(self) -> float:
@@ -42,7 +56,7 @@ class Margin:
         return 1.0 if self.sample_size is None else self.sample_size / self.targets.sum()
 
     def matrix(self) -> Matrix:
-        return selection(self.codes, self.targets.size).T.tocsr()
+        return selection(self.flat_codes(), self.targets.size).T.tocsr()
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +76,9 @@ class RakingProblem(EntropicProblem):
 
         likelihood = Likelihood(Block(m.name, Intensity(), m.exposure * m.targets) for m in margins)
         operator = LinearOperator((likelihood.size, cells.size), totals, dtype=float)
-        predictor = Affine(np.zeros(likelihood.size), Jacobian(np.zeros((likelihood.size, 0)), operator))
+        predictor = Affine(
+            np.zeros(likelihood.size), Jacobian(np.zeros((likelihood.size, 0)), operator)
+        )
         return cls(predictor, likelihood, origin=cells, margins=tuple(margins), **more)
 
     @cached_property
@@ -89,13 +105,17 @@ class RakingState(EntropicState):
     """Whether the last sweep changed nothing."""
 
     def _errors(self, noisy: bool | None = None) -> Iterator[tuple[Array, Array]]:
-        for margin, (block, fitted) in zip(self.problem.margins, self.problem.likelihood.split(self.eta), strict=True):
+        for margin, (block, fitted) in zip(
+            self.problem.margins, self.problem.likelihood.split(self.eta), strict=True
+        ):
             if noisy is None or noisy == (margin.sample_size is not None):
                 yield block.y, fitted
 
     def error(self, noisy: bool | None = None) -> float:
         """The largest error of a margin's total, as a share of its target."""
-        shares = (np.abs(fitted - y) / np.where(y > 0, y, y.sum()) for y, fitted in self._errors(noisy))
+        shares = (
+            np.abs(fitted - y) / np.where(y > 0, y, y.sum()) for y, fitted in self._errors(noisy)
+        )
         return max((float(each.max()) for each in shares), default=0.0)
 
     @cached_property
@@ -106,11 +126,17 @@ class RakingState(EntropicState):
 
     @cached_property
     def ending(self) -> str | None:
-        return "converged" if self.error() <= TOLERANCE or (self.settled and self.problem.noisy) else None
+        return (
+            "converged"
+            if self.error() <= TOLERANCE or (self.settled and self.problem.noisy)
+            else None
+        )
 
     def stats(self) -> dict[str, float]:
         """Kish's effective sample size and design effect, and the margins' error."""
-        effective = self.position.sum() ** 2 / (self.position**2 @ self.problem.squares)
+        effective = self.position.sum() ** 2 / np.einsum(
+            "i,i,i", self.position, self.position, self.problem.squares
+        )
         return {
             "margin_error": self.error(),
             "design_effect": self.problem.units / effective,
@@ -142,8 +168,7 @@ class ProportionalFitting:
             for margin in exact:
                 totals = margin.totals(bounded(cells))
                 factors = np.divide(margin.targets, totals, np.zeros(totals.size), where=totals > 0)
-                factors = factors[margin.codes]
-                cells = np.multiply(cells, factors, out=factors)
+                cells = margin.scaled(cells, factors)
             return cells if exact else cells * (total / bounded(cells).sum())
 
         def settle(cells: Array) -> Array:
@@ -151,7 +176,10 @@ class ProportionalFitting:
             for _ in range(1000):
                 cells = sweep(cells)
                 state = problem.state(bounded(cells))
-                if state.error(noisy=False) <= TOLERANCE and abs(state.position.sum() / total - 1) <= TOLERANCE:
+                if (
+                    state.error(noisy=False) <= TOLERANCE
+                    and abs(state.position.sum() / total - 1) <= TOLERANCE
+                ):
                     break
             return cells
 
@@ -162,7 +190,7 @@ class ProportionalFitting:
             for margin in noisy:
                 totals = margin.totals(state.position)
                 ratios = np.divide(margin.targets, totals, np.ones(totals.size), where=totals > 0)
-                free = free * (1 + DAMPING * margin.exposure / pooled * (ratios - 1))[margin.codes]
+                free = margin.scaled(free, 1 + DAMPING * margin.exposure / pooled * (ratios - 1))
             free = settle(free) if noisy else sweep(free)
             before, step = state, DAMPING if noisy else 1.0
             state = problem.state(bounded(free), state, state.iteration + 1, state.time + step)
@@ -171,22 +199,36 @@ class ProportionalFitting:
 
 def feasible_support(problem: RakingProblem) -> Array | None:
     """Which cells can be positive when the margins are met; None if they cannot be met."""
-    merged, which = np.unique(np.stack([m.codes for m in problem.margins]), axis=1, return_inverse=True)
+    merged, which = np.unique(
+        np.stack([m.flat_codes() for m in problem.margins]), axis=1, return_inverse=True
+    )
     alive = np.bincount(which, problem.origin > 0)
     total = problem.margins[0].targets.sum()
-    matrix = sparse.vstack([replace(m, codes=codes).matrix() for m, codes in zip(problem.margins, merged, strict=True)])
+    matrix = sparse.vstack(
+        [
+            replace(m, codes=codes, layout=codes.shape).matrix()
+            for m, codes in zip(problem.margins, merged, strict=True)
+        ]
+    )
     targets = np.concatenate([m.targets for m in problem.margins]) * (alive.size / total)
     if problem.bounds is not None:
-        limits = [np.bincount(which, np.broadcast_to(end, which.shape)) * alive.size / total for end in problem.bounds]
-        found = optimize.linprog(np.zeros(alive.size), A_eq=matrix, b_eq=targets, bounds=np.column_stack(limits))
+        limits = [
+            np.bincount(which, np.broadcast_to(end, which.shape)) * alive.size / total
+            for end in problem.bounds
+        ]
+        found = scipy.optimize.linprog(
+            np.zeros(alive.size), A_eq=matrix, b_eq=targets, bounds=np.column_stack(limits)
+        )
         return None if found.status == 2 else problem.origin > 0
     # On the cone of tables proportional to the margins, lift as many cells as possible to 1.
     count = alive.size
-    found = optimize.linprog(
+    found = scipy.optimize.linprog(
         np.concatenate([-np.ones(count), np.zeros(count + 1)]),
         A_eq=sparse.hstack([matrix, matrix, -targets[:, None]]),
         b_eq=np.zeros(targets.size),
-        bounds=np.column_stack([np.zeros(2 * count + 1), [*(alive > 0), *np.where(alive > 0, np.inf, 0), 1e7]]),
+        bounds=np.column_stack(
+            [np.zeros(2 * count + 1), [*(alive > 0), *np.where(alive > 0, np.inf, 0), 1e7]]
+        ),
     )
     if found.status != 0:
         return problem.origin > 0

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from functools import cache
 
 import numpy as np
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from ..hamiltonian import Chains
 from ..matrices import Array, times
@@ -16,7 +17,7 @@ WARM_UP = 60
 
 @cache
 def _mean_exponent() -> tuple[Array, Array]:
-    """The mean of ``a (u log u - u + 1)`` under the density that has it as exponent, against log a."""
+    """The mean of ``a (u log u - u + 1)`` under the density with that exponent, by log a."""
     log_a = np.linspace(-25, 12, 371)
     logs = 1e-3 * np.sinh(np.linspace(-11, 11, 4001))
     exponent = np.exp(log_a)[:, None] * special.kl_div(np.exp(logs), 1.0)
@@ -27,7 +28,9 @@ def _mean_exponent() -> tuple[Array, Array]:
 class _InLogs(Chains):
     most_leaps = 100
 
-    def __init__(self, problem: EntropicProblem, points: Array, variance: float, rng: np.random.Generator) -> None:
+    def __init__(
+        self, problem: EntropicProblem, points: Array, variance: float, rng: np.random.Generator
+    ) -> None:
         self.problem, self.variance, self.log_origin = problem, variance, np.log(problem.origin)
         self.fit_metric(np.exp(points).mean(axis=0))
         self.step = 0.3 * problem.origin.size**-0.25 / np.sqrt(1 + variance)
@@ -56,7 +59,11 @@ class _InLogs(Chains):
 
 
 def entropy_draws(
-    problem: EntropicProblem, chains: int, length: int, rng: np.random.Generator, advance: Callable[[int], None]
+    problem: EntropicProblem,
+    chains: int,
+    length: int,
+    rng: np.random.Generator,
+    advance: Callable[[int], None],
 ) -> tuple[Array, float]:
     """Positions by (chain, draw), and the prior's scale.
 
@@ -66,7 +73,9 @@ def entropy_draws(
     variance, mode = _laplace_variance(problem)
     spread = 1 / np.sqrt(1 + problem.weights * mode * (1 + 1 / variance))
     first = np.log(mode + 0.1 * np.minimum(variance / problem.weights, problem.origin))
-    sampler = _InLogs(problem, first + 0.3 * spread * rng.standard_normal((chains, mode.size)), variance, rng)
+    sampler = _InLogs(
+        problem, first + 0.3 * spread * rng.standard_normal((chains, mode.size)), variance, rng
+    )
     typical, strengths = np.exp(first), problem.weights * problem.origin
     for turn in range(WARM_UP):
         sampler.transition(adapt=True)
@@ -97,10 +106,12 @@ def _laplace_variance(problem: EntropicProblem) -> tuple[float, Array]:
         state = entropy_mode(state, variance)[0]
         log_det = state.curvature.trace(lambda values: np.log1p(variance * values))
         slope = state.curvature.trace(lambda v: variance * v / (1 + variance * v) ** 2)
-        return float(problem.penalty(state.position) / variance - state.loglik + log_det / 2 - np.log(slope))
+        return float(
+            problem.penalty(state.position) / variance - state.loglik + log_det / 2 - np.log(slope)
+        )
 
     unit = -np.log(problem.start.curvature.largest) if problem.likelihood.quadratic else 0.0
-    found = optimize.minimize_scalar(cost, bounds=(unit - 5, unit + 9), options={"xatol": 0.1})
+    found = scipy.optimize.minimize_scalar(
+        cost, bounds=(unit - 5, unit + 9), options={"xatol": 0.1}
+    )
     return float(np.exp(found.x)), entropy_mode(state, np.exp(found.x))[0].position
-
-

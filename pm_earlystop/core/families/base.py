@@ -102,9 +102,7 @@ class Family(ABC):
         values, probabilities = self.nodes(eta)
         return expectation(self.deviance(values, eta), probabilities)
 
-    def nodes(
-        self, eta: Array, lower: Any = -np.inf, upper: Any = np.inf
-    ) -> tuple[Array, Array]:
+    def nodes(self, eta: Array, lower: Any = -np.inf, upper: Any = np.inf) -> tuple[Array, Array]:
         """Quadrature over outcomes given that they lie in [lower, upper], on a new first axis."""
         law, arguments = self.distribution(eta)
         column = (-1,) + (1,) * eta.ndim

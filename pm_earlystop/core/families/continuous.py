@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import special, stats
+import scipy
+from scipy import special
 
 from ..matrices import Array
 from .base import ExponentialFamily, Family
@@ -39,7 +40,7 @@ class Normal(Family):
         return np.asarray(eta + self.sigma * rng.standard_normal(eta.shape))
 
     def distribution(self, eta: Array) -> tuple[Any, tuple[Any, ...]]:
-        return stats.norm, (eta, self.sigma)
+        return scipy.stats.norm, (eta, self.sigma)
 
     def saturated(self, y: Array) -> Array:
         return np.broadcast_to(-np.log(self.sigma) - HALF_LOG_2PI, y.shape)
@@ -71,7 +72,7 @@ class LogNormal(Normal):
         return np.exp(super().sample(eta, rng))
 
     def distribution(self, eta: Array) -> tuple[Any, tuple[Any, ...]]:
-        return stats.lognorm, (self.sigma, 0.0, np.exp(eta))
+        return scipy.stats.lognorm, (self.sigma, 0.0, np.exp(eta))
 
     def saturated(self, y: Array) -> Array:
         return np.asarray(super().saturated(y) - np.log(y))
@@ -106,7 +107,7 @@ class StudentT(Family):
         return np.asarray(eta + self.sigma * rng.standard_t(self.nu, eta.shape))
 
     def distribution(self, eta: Array) -> tuple[Any, tuple[Any, ...]]:
-        return stats.t, (self.nu, eta, self.sigma)
+        return scipy.stats.t, (self.nu, eta, self.sigma)
 
     def saturated(self, y: Array) -> Array:
         peak = -special.betaln(0.5, self.nu / 2) - np.log(np.sqrt(self.nu) * self.sigma)
@@ -144,7 +145,7 @@ class Gamma(ExponentialFamily):
         return np.maximum(rng.gamma(self.alpha, np.exp(eta) / self.alpha), 1e-300)
 
     def distribution(self, eta: Array) -> tuple[Any, tuple[Any, ...]]:
-        return stats.gamma, (self.alpha, 0.0, np.exp(eta) / self.alpha)
+        return scipy.stats.gamma, (self.alpha, 0.0, np.exp(eta) / self.alpha)
 
     def saturated(self, y: Array) -> Array:
         return self.log_density(y, np.log(np.maximum(y, 1e-300)))
@@ -189,7 +190,7 @@ class Beta(Family):
         return np.clip(rng.beta(*self._shapes(eta)), 1e-300, 1 - 1e-16)
 
     def distribution(self, eta: Array) -> tuple[Any, tuple[Any, ...]]:
-        return stats.beta, self._shapes(eta)
+        return scipy.stats.beta, self._shapes(eta)
 
     def saturated(self, y: Array) -> Array:
         """Taken where the score vanishes to first order, using digamma(a) ~ log(a - 1/2)."""

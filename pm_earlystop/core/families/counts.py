@@ -5,7 +5,8 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from scipy import special, stats
+import scipy
+from scipy import special
 
 from ..matrices import Array
 from .base import ExponentialFamily, Family
@@ -67,7 +68,7 @@ class Binomial(_Counts):
         return rng.binomial(np.asarray(self.trials, int), special.expit(eta)).astype(float)
 
     def distribution(self, eta: Array) -> tuple[Any, tuple[Any, ...]]:
-        return stats.binom, (self.trials, special.expit(eta))
+        return scipy.stats.binom, (self.trials, special.expit(eta))
 
     def saturated(self, y: Array) -> Array:
         if self.single_trial:
@@ -119,16 +120,14 @@ class Poisson(_Counts):
         return rng.poisson(np.exp(np.minimum(eta, 40))).astype(float)
 
     def distribution(self, eta: Array) -> tuple[Any, tuple[Any, ...]]:
-        return stats.poisson, (np.exp(eta),)
+        return scipy.stats.poisson, (np.exp(eta),)
 
     def saturated(self, y: Array) -> Array:
         return np.asarray(special.xlogy(y, y) - y - special.gammaln(y + 1))
 
     def expected_deviance(self, eta: Array) -> Array:
         grid, table = _poisson_deviance_table()
-        return np.where(
-            eta < grid[-1], np.interp(eta, grid, table, left=0.0), 1 + np.exp(-eta) / 6
-        )
+        return np.where(eta < grid[-1], np.interp(eta, grid, table, left=0.0), 1 + np.exp(-eta) / 6)
 
     def canonical(self, eta: Array) -> tuple[Array, Array]:
         return eta, np.exp(eta)
@@ -173,7 +172,7 @@ class NegativeBinomial(_Counts):
         return rng.poisson(np.minimum(rate, 1e17)).astype(float)
 
     def distribution(self, eta: Array) -> tuple[Any, tuple[Any, ...]]:
-        return stats.nbinom, (self.alpha, 1 / (1 + np.exp(eta) / self.alpha))
+        return scipy.stats.nbinom, (self.alpha, 1 / (1 + np.exp(eta) / self.alpha))
 
     def saturated(self, y: Array) -> Array:
         return self.log_density(y, np.log(np.maximum(y, 1e-300)))

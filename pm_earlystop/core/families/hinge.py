@@ -8,12 +8,12 @@ from ..matrices import Array
 from .base import Family, half_squared_distances
 
 ROUNDING = 1e-3
-"""The hinge's corner is rounded over this much margin, which moves its loss by at most half that."""
+"""The corner is rounded over this much margin, which moves the loss by at most half that."""
 
 
 @dataclass(frozen=True)
 class Hinge(Family):
-    """The predictor is the margin. The weight is the loss's own curvature, so it needs ``signs``."""
+    """The predictor is the margin. The weight is the loss's curvature, so it needs ``signs``."""
 
     signs: Array
     squared: bool

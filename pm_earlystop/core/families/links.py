@@ -163,6 +163,11 @@ class Intensity(Linked):
     def variance(self, eta: Array) -> Array:
         return eta
 
+    def chi2(self, y: Array, eta: Array) -> Array:
+        result = y - eta
+        result *= result
+        return np.divide(result, eta if eta.min() > 0 else eta + _SMALLEST, out=result)
+
 
 @dataclass(frozen=True)
 class Pearson(Intensity):

@@ -17,4 +17,13 @@ METHODS: dict[str, type] = {
     "sgd": SGD,
 }
 
-__all__ = ["LBFGS", "METHODS", "SGD", "ConjugateGradient", "ExpectationMaximization", "GradientAscent", "GradientFlow", "Method"]
+__all__ = [
+    "LBFGS",
+    "METHODS",
+    "SGD",
+    "ConjugateGradient",
+    "ExpectationMaximization",
+    "GradientAscent",
+    "GradientFlow",
+    "Method",
+]

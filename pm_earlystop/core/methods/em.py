@@ -48,7 +48,10 @@ class ExpectationMaximization:
         assert isinstance(problem, EntropicProblem)
         for block in problem.likelihood.blocks:
             if not isinstance(block.family, Intensity):
-                raise ModelError(f'method="em" needs Poisson counts, and `{block.name}` is not. Use method="flow".')
+                raise ModelError(
+                    f'method="em" needs Poisson counts, and `{block.name}` is not. Use '
+                    'method="flow".'
+                )
         counts = np.concatenate([block.y for block in problem.likelihood.blocks])
         state, tangent = problem.state(problem.origin), _Tangent(problem, counts, self)
         while True:
@@ -69,9 +72,11 @@ class _Tangent:
     It costs as much as the iteration, so it runs only while something asks at every iterate.
     """
 
-    def __init__(self, problem: EntropicProblem, counts: Array, method: ExpectationMaximization) -> None:
+    def __init__(
+        self, problem: EntropicProblem, counts: Array, method: ExpectationMaximization
+    ) -> None:
         self.problem, self.counts, self.step = problem, counts, method.step_size
-        self.iteration = -1
+        self.iteration, self.before = -1, problem.start
 
     def degrees(self, state: EntropicState) -> float:
         problem, counts = self.problem, self.counts
@@ -80,14 +85,21 @@ class _Tangent:
                 signs = np.sqrt(counts.size) * np.eye(counts.size)
             else:
                 probes = int(np.clip(30_000 // counts.size, 1, 32))
-                signs = np.random.default_rng(problem.seed).choice([-1.0, 1.0], (probes, counts.size))
-            self.nudges, self.moves = signs * np.sqrt(counts), np.zeros((len(signs), problem.origin.size))
+                signs = np.random.default_rng(problem.seed).choice(
+                    [-1.0, 1.0], (probes, counts.size)
+                )
+            self.nudges, self.moves = (
+                signs * np.sqrt(counts),
+                np.zeros((len(signs), problem.origin.size)),
+            )
             self.moved_means = np.zeros_like(self.nudges)
         elif state.iteration == self.iteration + 1:
             before = self.before
             ratios = (self.nudges - counts * self.moved_means / before.eta) / before.eta
             growth = 1 + self.step * before.growth
-            pulled = times(problem.operator.T, ratios) * (self.step * before.position / problem.weights)
+            pulled = times(problem.operator.T, ratios) * (
+                self.step * before.position / problem.weights
+            )
             self.moves = self.moves * growth + pulled
             self.moved_means = times(problem.operator, self.moves)
         else:

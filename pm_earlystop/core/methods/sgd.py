@@ -63,11 +63,15 @@ class SGD:
     name = "sgd"
 
     def __post_init__(self) -> None:
-        if self.epochs is not None and not (isinstance(self.epochs, int | np.integer) and self.epochs >= 1):
+        if self.epochs is not None and not (
+            isinstance(self.epochs, int | np.integer) and self.epochs >= 1
+        ):
             raise ModelError(f"epochs must be a whole number, at least 1; got {self.epochs!r}.")
         rate = self.first_rate
         if rate not in ("search", "weights") and (isinstance(rate, str) or not 0 < rate < np.inf):
-            raise ModelError(f'first_rate must be "search", "weights" or a positive number; got {rate!r}.')
+            raise ModelError(
+                f'first_rate must be "search", "weights" or a positive number; got {rate!r}.'
+            )
 
     def max_iter(self, problem: Problem) -> int:
         return 60
@@ -81,7 +85,9 @@ class SGD:
         learner = Learner(problem, 0.0, np.random.default_rng(problem.seed))
         start, top = problem.start, self._rate(learner)
         state: Any = _Sampled(problem, start.position, start.fitted, start.eta)
-        growth, most_passes = (1.4, _ENOUGH_UPDATES // learner.count + 5) if problem.affordable else (2.0, 1)
+        growth, most_passes = (
+            (1.4, _ENOUGH_UPDATES // learner.count + 5) if problem.affordable else (2.0, 1)
+        )
         # A pass at rate r takes time r.
         span = min(0.2 * problem.stable_step() if problem.affordable else top / 8, top)
         elapsed = 0.0
@@ -96,7 +102,9 @@ class SGD:
             fitted, position = learner.point()
             found = problem.state(position, State(problem, position, fitted, start.eta))
             time = elapsed - self.average * rate * passes / 2
-            state = _Sampled(problem, position, found.fitted, found.eta, state.iteration + 1, time, state.nearby)
+            state = _Sampled(
+                problem, position, found.fitted, found.eta, state.iteration + 1, time, state.nearby
+            )
             span *= growth
 
     def solve(self, problem: Problem, scale: float) -> tuple[Array, Array]:

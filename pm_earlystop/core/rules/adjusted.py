@@ -21,7 +21,10 @@ class AdjustedChiSquared:
     With the score :math:`g` in the eigenbasis of the information, time :math:`t` and
     dispersion :math:`\phi`, two things must hold. The residual is at its expected size,
 
-    .. math:: \sum_i g_i^2 / (1 + t\lambda_i) \le \phi \sum_i \lambda_i e^{-t\lambda_i} / (1 + t\lambda_i),
+    .. math::
+
+        \sum_i g_i^2 / (1 + t\lambda_i) \le
+        \phi \sum_i \lambda_i e^{-t\lambda_i} / (1 + t\lambda_i),
 
     and no later time is predicted to lower deviance/:math:`\phi` + 2 df by more than 2.
     On class labels, the first condition is also met when the leave-one-out loss fails to
@@ -58,7 +61,11 @@ class AdjustedChiSquared:
                 return _Nearest(self, problem, path.stops["flow"])
         if likelihood.single_trial:
             return _Guarded(self, problem)
-        if form is not None and form.has_exact_loo and problem.start.curvature.rank >= likelihood.rows / 20:
+        if (
+            form is not None
+            and form.has_exact_loo
+            and problem.start.curvature.rank >= likelihood.rows / 20
+        ):
             return _Vetoed(self, problem)
         return _Plain(self, problem)
 
@@ -114,7 +121,9 @@ class _Vetoed(_Plain):
         self.best.update(state)
         super().update(state)
         if np.any(fired := waiting & self.done):
-            self.stop = self.stop.moved(fired & (state.loo_loss > self.best.least + 2), self.best.stop)
+            self.stop = self.stop.moved(
+                fired & (state.loo_loss > self.best.least + 2), self.best.stop
+            )
 
 
 class _Guarded(_LeastSoFar):

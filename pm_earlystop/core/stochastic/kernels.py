@@ -28,7 +28,13 @@ def _terms(code: int, y: float, eta: float, shape: float) -> tuple[float, float,
         return mean, y - mean, 0.25 * shape
     if code in (POISSON, NEGATIVE_BINOMIAL, GAMMA):
         mean = np.exp(min(max(eta, -50.0), 50.0))
-        damping = 1.0 if code == POISSON else shape / (shape + mean) if code == NEGATIVE_BINOMIAL else shape / mean
+        damping = (
+            1.0
+            if code == POISSON
+            else shape / (shape + mean)
+            if code == NEGATIVE_BINOMIAL
+            else shape / mean
+        )
         return mean, (y - mean) * damping, max(mean, y) * damping
     shortfall = max(1.0 - y * eta, 0.0)
     if code == HINGE:
@@ -76,7 +82,11 @@ def sweep(
     etas, means, scores = np.empty(classes), np.empty(classes), np.empty(classes)
     for first in blocks:
         for i in range(first, min(first + block, count)):
-            rate = first_rate / (1.0 + decay * updates) if power == 1.0 else first_rate * (1.0 + decay * updates) ** -power
+            rate = (
+                first_rate / (1.0 + decay * updates)
+                if power == 1.0
+                else first_rate * (1.0 + decay * updates) ** -power
+            )
             squares = 0.0
             for k in range(classes):
                 row, total, own = i * classes + k, 0.0, 0.0
@@ -116,13 +126,13 @@ def sweep(
                         lag[j] += change * factors
                 elif push or back:
                     for at in range(np.uint64(pointers[row]), np.uint64(pointers[row + 1])):
-                        j = np.uint32(indices[at])
+                        column = np.uint32(indices[at])
                         change = push * data[at]
                         if back:
-                            change += rate * relief[j] * scaled[j]
-                        scaled[j] += change
+                            change += rate * relief[column] * scaled[column]
+                        scaled[column] += change
                         if factors:
-                            lag[j] += change * factors
+                            lag[column] += change * factors
             updates += 1
             if updates > average_from:
                 factors += factor
@@ -143,6 +153,8 @@ def _loss(code: int, y: float, eta: float, mean: float, shape: float) -> float:
     if code == NORMAL:
         return 0.5 * shape * (y - eta) ** 2
     if code == BINOMIAL:
+        if abs(eta) < 15:
+            return shape * (eta - np.log(mean / shape)) - y * eta
         return shape * (max(eta, 0.0) + np.log1p(np.exp(-abs(eta)))) - y * eta
     if code == POISSON:
         return mean - y * eta
@@ -179,13 +191,19 @@ def follow(
     code, y, shapes, offset = outcomes
     (count, classes), learners = y.shape, floors.size
     dense, leader = pointers.size == 0, int(clock[1])
-    etas, scores, reach = np.empty((learners, classes)), np.empty((learners, classes)), np.empty(learners)
+    etas, scores, reach = (
+        np.empty((learners, classes)),
+        np.empty((learners, classes)),
+        np.empty(learners),
+    )
     means, lowest, sums = np.empty(classes), np.empty(learners), np.empty(learners)
     for i in range(count):
         squares, active = 0.0, 0
         for k in range(classes):
             row = i * classes + k
-            low, high = (row * width, (row + 1) * width) if dense else (pointers[row], pointers[row + 1])
+            low, high = (
+                (row * width, (row + 1) * width) if dense else (pointers[row], pointers[row + 1])
+            )
             sums[:] = offset[row]
             for at in range(low, high):
                 j = at - low if dense else indices[at]
@@ -222,7 +240,11 @@ def follow(
         for turn in range(2):
             for k in range(classes):
                 row = i * classes + k
-                low, high = (row * width, (row + 1) * width) if dense else (pointers[row], pointers[row + 1])
+                low, high = (
+                    (row * width, (row + 1) * width)
+                    if dense
+                    else (pointers[row], pointers[row + 1])
+                )
                 for at in range(low, high):
                     j, entry = at - low if dense else indices[at], data[at]
                     if entry == 0:
@@ -238,7 +260,9 @@ def follow(
                     else:
                         for m in range(learners):
                             weights[j, m] += max(rate, lowest[m]) * entry * scores[m, k] * reach[m]
-                        moved += (max(rate, lowest[leader]) * entry * scores[leader, k] * reach[leader]) ** 2
+                        moved += (
+                            max(rate, lowest[leader]) * entry * scores[leader, k] * reach[leader]
+                        ) ** 2
                         size += weights[j, leader] ** 2
             if turn == 0:
                 for m in range(learners):

@@ -28,7 +28,10 @@ class Learner:
     def __init__(self, problem: Problem, penalty: float, rng: np.random.Generator) -> None:
         predictor = problem.predictor
         if not isinstance(predictor, Affine) or is_operator(predictor.slopes.shrunk):
-            raise ModelError('SGD needs a predictor that is a dense or sparse matrix times the parameters. Use method="flow".')
+            raise ModelError(
+                "SGD needs a predictor that is a dense or sparse matrix times the parameters. Use "
+                'method="flow".'
+            )
         self.problem, self.penalty, self.rng = problem, penalty, rng
         self.block = block = rows.only_block(problem.likelihood)
         self.count, matrix, columns = block.rows, predictor.slopes.shrunk, predictor.slopes.fitted
@@ -45,10 +48,14 @@ class Learner:
         if penalty:
             self._even_out(take_rows(matrix, places))
         self.matrix = scale_columns(matrix, self.units)
-        self.row_squares = max(column_squares(take_rows(self.matrix, places)).sum() / places.size, 1e-300)
+        self.row_squares = max(
+            column_squares(take_rows(self.matrix, places)).sum() / places.size, 1e-300
+        )
         # As in Bottou's program, intercepts move slowly, since every row moves them.
         share = 0.02 if sparse.issparse(matrix) else 1 / predictor.n_shrunk
-        self.fitted_units = np.sqrt(share * self.row_squares / np.maximum(np.mean(columns**2, axis=0), 1e-300))
+        self.fitted_units = np.sqrt(
+            share * self.row_squares / np.maximum(np.mean(columns**2, axis=0), 1e-300)
+        )
         self.columns = np.ascontiguousarray(columns * self.fitted_units)
         self._mix()
         self.reset()
@@ -64,7 +71,11 @@ class Learner:
         squares = column_squares(sample) / np.maximum(seen, 1)
         if not squares.any():
             return
-        smallest = np.median(squares[squares > 0]) if sparse.issparse(sample) else squares[squares > 1e-20 * squares.max()].min()
+        smallest = (
+            np.median(squares[squares > 0])
+            if sparse.issparse(sample)
+            else squares[squares > 1e-20 * squares.max()].min()
+        )
         target = max(smallest, self.penalty / self.bend)
         if squares.max() > _SPREAD * target:
             self.units = np.sqrt(target / np.maximum(squares, target))
@@ -87,14 +98,31 @@ class Learner:
     def restart_average(self) -> None:
         self.weights[1][:], self.weights[3][:], self.clock[2:] = 0.0, 0.0, 0.0
 
-    def sweep(self, rate: float, decay: float = 0.0, power: float = 1.0, average_from: float = np.inf, among: Array | None = None) -> None:
+    def sweep(
+        self,
+        rate: float,
+        decay: float = 0.0,
+        power: float = 1.0,
+        average_from: float = np.inf,
+        among: Array | None = None,
+    ) -> None:
         """One pass in random order, over all the rows or ``among`` some."""
         from .kernels import sweep
 
         stride = self.stride if among is None else 1
         order = self.rng.permutation(np.arange(0, self.count, stride)) if among is None else among
         schedule = np.array([rate, decay, power, self.penalty, average_from], float)
-        sweep(self._design, self.columns, self.outcomes, order, stride, schedule, self.weights, self.relief, self.clock)
+        sweep(
+            self._design,
+            self.columns,
+            self.outcomes,
+            order,
+            stride,
+            schedule,
+            self.weights,
+            self.relief,
+            self.clock,
+        )
 
     @cached_property
     def _design(self) -> Any:
@@ -111,7 +139,10 @@ class Learner:
         """The problem's fitted coordinates and position."""
         fitted, weights = self._current()
         position = weights * self.units
-        return self.problem.start.fitted + fitted * self.fitted_units - self.coupling @ position, position
+        return (
+            self.problem.start.fitted + fitted * self.fitted_units - self.coupling @ position,
+            position,
+        )
 
     def weights_rate(self) -> float:
         """The rate at which the first updates are the size of the expected final weights.
@@ -121,22 +152,38 @@ class Learner:
         by_data = 1 / (self.bend * self.row_squares)
         if not self.penalty:
             return by_data
-        by_prior = np.sqrt(self.units.size / (self.penalty * self.count) / (self.bend * self.row_squares))
+        by_prior = np.sqrt(
+            self.units.size / (self.penalty * self.count) / (self.bend * self.row_squares)
+        )
         return float(min(by_data, by_prior))
 
     def searched_rate(self) -> float:
         """Halve or double the rate for as long as one pass over a small batch ends better."""
         likelihood, places = self.problem.likelihood.take(self.sample)
-        matrix, offset, order = take_rows(self.matrix, places), self.outcomes[3][places], self.rng.permutation(self.sample)
+        matrix, offset, order = (
+            take_rows(self.matrix, places),
+            self.outcomes[3][places],
+            self.rng.permutation(self.sample),
+        )
         # Each row's loss is taken before it is learned from, by scoring the half not yet seen.
-        seen, unseen = order[: max(order.size * 2 // 3, 1)], np.isin(self.sample, order[order.size * 2 // 3 :])
+        seen, unseen = (
+            order[: max(order.size * 2 // 3, 1)],
+            np.isin(self.sample, order[order.size * 2 // 3 :]),
+        )
 
         def cost(rate: float) -> float:
             self.reset()
             self.sweep(rate, among=seen)
             fitted, weights = self._current()
-            losses = -likelihood.pointwise(offset + matrix @ weights + self.columns[places] @ fitted)
-            return float(np.nan_to_num(losses[unseen].mean() + self.penalty * np.sum((weights * self.units) ** 2) / 2, nan=np.inf))
+            losses = -likelihood.pointwise(
+                offset + matrix @ weights + self.columns[places] @ fitted
+            )
+            return float(
+                np.nan_to_num(
+                    losses[unseen].mean() + self.penalty * np.sum((weights * self.units) ** 2) / 2,
+                    nan=np.inf,
+                )
+            )
 
         rate = self.weights_rate() / 4
         here = cost(rate)

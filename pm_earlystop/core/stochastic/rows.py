@@ -17,12 +17,14 @@ NO_INDICES = np.zeros(0, np.int32)
 
 def only_block(likelihood: Likelihood) -> Block:
     if len(likelihood.blocks) != 1:
-        raise ModelError('SGD and streams take one observed variable. Use method="flow" for several.')
+        raise ModelError(
+            'SGD and streams take one observed variable. Use method="flow" for several.'
+        )
     return likelihood.blocks[0]
 
 
 def outcomes(block: Block, offset: Array) -> tuple[int, Array, Array, Array]:
-    """The family's code, the outcomes with a row each, each row's shape parameter, and ``offset``."""
+    """The family's code, the outcomes by row, each row's shape parameter, and ``offset``."""
     family, y = block.family, block.y
     shape: Any
     match family:
@@ -42,7 +44,8 @@ def outcomes(block: Block, offset: Array) -> tuple[int, Array, Array, Array]:
             code, shape, y = SQUARED_HINGE if family.squared else HINGE, 1.0, family.signs
         case _:
             raise ModelError(
-                f"SGD and streams do not support the distribution or link of `{block.name}`. They take Normal, "
+                f"SGD and streams do not support the distribution or link of `{block.name}`. They "
+                "take Normal, "
                 'logistic, log-linear, softmax and hinge models; use method="flow" for others.'
             )
     y = np.array(y, float).reshape(block.rows, -1)
@@ -54,4 +57,4 @@ def design(matrix: Matrix) -> tuple[Array, Array, Array, int]:
     if sparse.issparse(matrix):
         matrix = matrix.tocsr()
         return matrix.data, matrix.indices, matrix.indptr, matrix.shape[1]
-    return np.require(matrix, float, "CW").ravel(), NO_INDICES, NO_INDICES, matrix.shape[1]
+    return np.require(matrix, float, ["C", "W"]).ravel(), NO_INDICES, NO_INDICES, matrix.shape[1]

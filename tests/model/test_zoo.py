@@ -1,0 +1,109 @@
+"""Every kind of model, against PyMC's own view of it."""
+
+import numpy as np
+import pymc.dims as pmd
+import pytensor
+import pytensor.tensor as pt
+import pytest
+import xarray as xr
+from helpers import PYTHON, find_map
+from zoo import ZOO
+
+import pm_earlystop as pes
+from pm_earlystop.model.reading import Reading
+
+pytestmark = pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+
+
+@pytest.mark.parametrize("name", ZOO)
+def test_roles_are_read_and_the_mode_is_pymcs(name):
+    entry = ZOO[name]
+    model, settings = entry.build(), str(pytensor.config)
+    before = pytensor.dprint(list(model.named_vars.values()), file="str")
+    dt = pes.map_path(model, scales=[0.05, 0.15, 0.5], **entry.options)
+    roles = pes.summary(dt, kind="roles")["role"]
+    assert set(roles.index[roles == "fitted"]) == entry.fitted
+    assert set(roles.index[roles == "held"]) == entry.held
+    scale = 0.05 if name == "neural_network" else 0.5  # Wider priors leave it several modes.
+    ours, theirs = (
+        dt["map_estimates"].sel(prior_scale=scale),
+        find_map(pes.centered_model(model, scale, **entry.options)),
+    )
+    for variable in ours.data_vars:
+        np.testing.assert_allclose(ours[variable], theirs[variable], atol=2e-5, err_msg=variable)
+    assert pytensor.dprint(list(model.named_vars.values()), file="str") == before
+    assert str(pytensor.config) == settings
+
+
+@pytest.mark.parametrize("name", sorted(set(ZOO) - {"minibatch", "potential_likelihood"}))
+def test_the_stopped_fits_likelihood_is_pymcs(name):
+    entry = ZOO[name]
+    model = entry.build()
+    dt = pes.fit(model, **entry.options)
+    assert dt.attrs["status"] == "stopped"
+    terms = model.logp(model.observed_RVs, sum=True)
+    with np.errstate(all="ignore"):
+        assert Reading(model, **entry.options).roles.affine == entry.affine
+    point = {}
+    for rv in model.free_RVs:
+        value, transform = dt["estimate"][rv.name].values, model.rvs_to_transforms[rv]
+        if transform is not None:
+            constant = (
+                rv.type.filter_variable(pt.as_tensor(value))
+                if isinstance(rv, pt.TensorVariable)
+                else pmd.as_xtensor(value, dims=rv.dims)
+            )
+            value = transform.forward(constant, *rv.owner.inputs).eval(**PYTHON)
+        point[model.rvs_to_values[rv].name] = value
+    expected = model.compile_fn(terms, inputs=model.value_vars, on_unused_input="ignore", **PYTHON)(
+        point
+    )
+    assert dt["iteration_stats"]["loglik"].sel(
+        iteration=dt.attrs["iteration"]
+    ).item() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "ordinal",
+        "mv_normal",
+        "zero_inflated",
+        "custom",
+        "two_outcomes",
+        "missing_outcomes",
+        "named_dims",
+        "nested",
+        "crossed_logistic",
+        "centered_slopes",
+        "flat_random_walk",
+        "hilbert_space_gp",
+        "decay_curve",
+    ],
+)
+def test_every_verb_runs_and_the_study_survives_netcdf(name):
+    entry = ZOO[name]
+    model, options = entry.build(), {**entry.options, "random_seed": 0}
+    dt = pes.study(model, replicates=4, **options)
+    assert dt["checks"]["verdict"].sel(rule="chi2_adjusted") == "ok"
+    pes.save(dt, "study.nc")
+    loaded = pes.load("study.nc")
+    xr.testing.assert_equal(loaded, dt)
+    assert pes.implied_model(loaded, model).free_RVs
+    curve = pes.learning_curve(model, sizes=[0.5, 1.0], repeats=1, **options)["learning_curve"]
+    assert np.isfinite(curve["test_loss"].sel(estimator="early_stop")).all()
+    swept = pes.sensitivity(model, scales=[0.3], powers=(), draws=600, **options)
+    assert np.isfinite(swept["sensitivity"]["mean"]).all()
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "variable", "tolerance"),
+    [
+        ("centered_groups", "noncentered_groups", "u", 1e-3),
+        ("centered_slopes", "noncentered_slopes", "u", 1e-3),
+        ("random_walk", "cumulative_sum", "f", 0.03),
+    ],
+)
+def test_two_ways_of_writing_a_model_agree(one, other, variable, tolerance):
+    first, second = (pes.fit(ZOO[name].build())["estimate"] for name in (one, other))
+    np.testing.assert_allclose(first[variable], second[variable], atol=tolerance)
