@@ -111,6 +111,37 @@ def poisson_identity(d):
     pm.Poisson("y", mean, observed=d.rng.poisson(12 + 2 * d.eta))
 
 
+@entry()
+def poisson_zero_exposure(d):
+    exposure = np.floor(d.t)
+    pm.Poisson("y", exposure * pt.exp(d.linear()), observed=d.rng.poisson(exposure * np.exp(d.eta)))
+
+
+@entry(held="shape")
+def gamma_inverse_link(d):
+    shape = pm.HalfNormal("shape", 10)
+    pm.Gamma("y", shape, shape * d.linear(), observed=d.rng.gamma(4, 1 / (4 * (4 + d.eta))))
+
+
+@entry(held="k", affine=False)
+def censored_weibull(d):
+    k, times = pm.HalfNormal("k", 3), 50 * np.exp(d.eta) * d.rng.weibull(2, N)
+    latent = pm.Weibull.dist(k, pt.exp(d.linear()) / pt.gamma(1 + 1 / k))
+    pm.Censored("y", latent, lower=None, upper=150, observed=np.minimum(times, 150))
+
+
+@entry(fitted="", held="sigma", affine=False)
+def observed_autoregression(d):
+    rho, sigma = pm.Normal("rho", shape=2), pm.HalfNormal("sigma")
+    pm.AR("y", rho, sigma, init_dist=pm.Normal.dist(), constant=True, observed=d.wavy)
+
+
+@entry(held="sigma level")
+def noise_prior_set_by_the_mean(d):
+    level = pm.HalfNormal("level", 2)
+    pm.Normal("y", d.linear() + level * d.t, pm.Exponential("sigma", 1 / level), observed=d.y + d.t)
+
+
 @entry(held="alpha")
 def negative_binomial(d):
     y = d.rng.negative_binomial(2, 2 / (2 + np.exp(d.eta + 1)))

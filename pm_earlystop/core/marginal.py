@@ -206,9 +206,12 @@ def marginal_mode(density: Marginal) -> tuple[Array, Array]:
         grid = np.linspace(low - 1, high + 2, int(min(high - low + 3, count)))
         point = max((np.append(point, log_scale) for log_scale in grid), key=density)
         point = climb(density, point)
+    # A log-density with kinks makes the evidence too rough for its slope ever to vanish.
+    rough = not density.base.likelihood.has_sampler
     for _ in range(4):
+        height = density(point)
         point, spread, slope = _polish(density, point)
-        if slope < 0.02:
+        if slope < 0.02 or (rough and density(point) < height + 0.1):
             return point, spread
     if slope < 0.5:
         return point, spread

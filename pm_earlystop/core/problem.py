@@ -124,7 +124,8 @@ class Problem:
                 step, expected = step / 2, expected / 2
                 trusted = expected < 1e-9
             fitted, eta = fitted + step, moved
-            if self.quadratic or decrement < 1e-12 or expected < 1e-9 < decrement:
+            # A step cut to almost nothing has met a corner or a boundary.
+            if self.quadratic or decrement < 1e-12 or expected < min(1e-9, 1e-4 * decrement):
                 break
         return fitted, eta
 

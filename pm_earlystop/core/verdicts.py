@@ -36,6 +36,7 @@ def judge(losses: Array, column: int, effective_draws: float) -> Judgement:
     error = np.std(losses[:, column] - regret * losses[:, best]) / least / np.sqrt(effective_draws)
     poor = losses[:, column] > TOLERATED * losses.min(axis=1) + 1e-12
     verdict = "ok"
-    if poor.mean() > CONVINCED:
+    # With one or two parameters, each draw has an iterate of almost no loss: all stops look poor.
+    if poor.mean() > CONVINCED and regret > 1.1:
         verdict = "early" if np.mean(losses[poor].argmin(axis=1) > column) > 0.5 else "late"
     return Judgement(regret, error, mean[column] - mean[best], poor.mean(), verdict)

@@ -249,7 +249,7 @@ def _partial(step: Step, values: list[Any], i: int) -> Any:
     if isinstance(scalar, ps.TrueDiv):
         return 1 / np.asarray(values[1], float) if i == 0 else -values[0] / values[1] ** 2
     spread = np.broadcast_arrays(*values)
-    flat = [each.ravel().astype(float, copy=False) for each in spread]
+    flat = [each.astype(float).ravel() for each in spread]
     return _partial_tape(scalar, len(values), i).run(*flat)[0].reshape(spread[0].shape)
 
 

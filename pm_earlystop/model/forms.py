@@ -22,7 +22,7 @@ from .tape import evaluate
 
 LINKS: dict[str, Callable[[Expression], Expression]] = {
     "identity": lambda mean: mean,
-    "log": pt.log,
+    "log": lambda mean: pt.log(mean + 1e-300),
     "logit": lambda mean: pt.log(mean) - pt.log1p(-mean),
     "probit": lambda mean: -np.sqrt(2) * pt.erfcinv(2 * mean),
     "cloglog": lambda mean: pt.log(-pt.log1p(-mean)),
@@ -76,7 +76,7 @@ def read_form(rv: Expression) -> Form | None:
         margin, squared = op.dist_params(node)
         labels = lambda y, squared: np.isin(y, (-1, 0, 1))  # noqa: E731
         return Form(margin, "identity", _hinge, [squared], labels, "0 and 1, or -1 and 1")
-    if isinstance(op, rvs.RandomVariable):
+    if isinstance(op, rvs.RandomVariable | continuous.AsymmetricLaplaceRV):
         return _plain_form(op, *op.dist_params(node))
     return None
 
@@ -90,6 +90,10 @@ def _plain_form(op: Any, *params: Expression) -> Form | None:
             return Form(mu, "identity", families.LogNormal, [sigma], *positive)
         case rvs.StudentTRV(), (nu, mu, sigma):
             return Form(mu, "identity", families.StudentT, [nu, sigma])
+        case rvs.LaplaceRV(), (mu, b):
+            return Form(mu, "identity", families.AsymmetricLaplace, [1 / b, pt.ones(())])
+        case continuous.AsymmetricLaplaceRV(), (b, kappa, mu):
+            return Form(mu, "identity", families.AsymmetricLaplace, [b, kappa])
         case rvs.MvNormalRV(), (mu, covariance):
             return Form(mu, "identity", mv_normal, [covariance])
         case rvs.BernoulliRV(), (p,):
@@ -103,7 +107,9 @@ def _plain_form(op: Any, *params: Expression) -> Form | None:
                 _negative_binomial_mean(n, p), "log", families.NegativeBinomial, [n], *counts
             )
         case rvs.GammaRV(), (alpha, scale):
-            return Form(alpha * scale, "log", families.Gamma, [alpha], *positive)
+            # PyMC marks a negative mean by negating both, which their product would hide.
+            mean = alpha * pt.sign(alpha) * scale
+            return Form(mean, "log", families.Gamma, [alpha], *positive)
         case rvs.ExponentialRV(), (scale,):
             return Form(scale, "log", families.Gamma, [pt.ones(())], _is_count, "at least 0")
         case rvs.BetaRV(), (a, b):

@@ -89,10 +89,14 @@ def shifting(probe: Probe, predictors: list[tuple[Dual, int]]) -> set[str]:
         ]
     )
 
+    # Rows with no exposure do not move with anything.
+    alive = np.concatenate([np.ravel(dual.value) != np.log(1e-300) for dual in duals])
+    slot = slot[alive]
+
     def centered(columns: Array) -> Array:
         """Less the best fit by one constant a predictor."""
         totals = matrices.selection(slot, slots).T @ columns
-        return np.asarray(columns - (totals / np.bincount(slot)[:, None])[slot])
+        return np.asarray(columns - (totals / np.bincount(slot, minlength=slots)[:, None])[slot])
 
     spans = []
     for name, prior in probe.priors.items():
@@ -104,11 +108,11 @@ def shifting(probe: Probe, predictors: list[tuple[Dual, int]]) -> set[str]:
                     np.broadcast_to(targets, prior.shape).ravel(), rest.size
                 )
                 sums = stacked(duals, name, prior.size) @ summing.toarray()
-                spans.append((prior.size, centered(np.nan_to_num(sums))))
+                spans.append((prior.size, centered(np.nan_to_num(sums[alive]))))
     for name, prior in probe.priors.items():
         if prior.size > max(_MOST_SHIFTS, slots) or (prior.spread_parents and prior.size > 1):
             continue
-        columns = matrices.dense(stacked(duals, name, prior.size))
+        columns = matrices.dense(stacked(duals, name, prior.size))[alive]
         norms = np.linalg.norm(columns, axis=0)
         if not (np.isfinite(norms).all() and norms.all()):
             continue

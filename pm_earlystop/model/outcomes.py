@@ -45,7 +45,9 @@ class Outcome:
     def description(self) -> str:
         if self.rv is None:
             return f"{self.name} (a Potential)"
-        kind = type(self.rv.owner.op).__name__.removesuffix("RV").removeprefix("Earlystop")
+        kind = (
+            type(self.rv.owner.op).__name__.removesuffix("RV").removeprefix("Earlystop").lstrip("_")
+        )
         if self.form is None:
             return f"{self.name} ({kind}, by its log-density)"
         return f"{self.name} ({kind.replace('Mixture', 'zero-inflated')}, {self.link} link)"
@@ -60,6 +62,11 @@ class Outcome:
     def width(self) -> int | None:
         """The number of predictors a row, for families that have a vector of them."""
         return self.layout[-1] if self.form is not None and self.form.vector else None
+
+    def flat_predictor(self, eta: Array) -> Array:
+        """For the zero mean of a row with no exposure, one that has a logarithm stands in."""
+        eta = np.ravel(eta)
+        return np.where(eta == -np.inf, -690.0, eta) if self.link == "log" else eta
 
     def predictor(self, link: str | None = None) -> Expression:
         if self.form is None:
@@ -137,7 +144,6 @@ class Outcome:
 
 
 _LOCATION_FIRST = (
-    rvs.LaplaceRV,
     rvs.CauchyRV,
     rvs.LogisticRV,
     rvs.GumbelRV,
@@ -154,11 +160,23 @@ def _locations(graph: ModelGraph, rv: Expression) -> list[Expression]:
         return [node.op.dist_params(node)[0]]
     inner = [each for each in node.inputs if each.owner and _is_distribution(each.owner.op)]
     found = [location for each in inner for location in _locations(graph, each)]
+    found = [each for each in found if graph.reaching([each])]
     if isinstance(node.op, mixture.MixtureRV):
         return [*found, node.inputs[1]]
     own = [each for each in node.inputs if each not in inner and graph.reaching([each])]
     varying = [each for each in own if not all(each.type.broadcastable)]
     return found or varying or own
+
+
+def shared_parameters(rv: Expression) -> list[Expression]:
+    """The parameters, of ``rv`` and the distributions inside it, that all rows share."""
+    found = []
+    for each in rv.owner.inputs:
+        if each.owner and _is_distribution(each.owner.op):
+            found += shared_parameters(each)
+        elif all(getattr(each.type, "broadcastable", [False])):
+            found.append(each)
+    return found
 
 
 def _is_distribution(op: Any) -> bool:

@@ -1,31 +1,26 @@
 """Each free variable's prior as a centre and a metric on its unconstrained scale."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions import continuous, multivariate, timeseries, transforms
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.pytensorf import find_rng_nodes
-from pytensor.tensor.random import basic as rvs
-from scipy import linalg, sparse, special
+from scipy import sparse, special
 
 from ..core import matrices
 from ..core.errors import ModelError
 from ..core.matrices import Array, Matrix
-from .distributions import is_entropy_prior
 from .graph import Expression, Free, ModelGraph, substitute
-from .tape import Dual, Tape, evaluate
+from .tape import Dual, Tape
 
 type Values = Mapping[str, Array]
 """Values of free variables on their natural scale."""
 
 ONE_SD = special.ndtr(1.0)
-_DENSE_PRIOR_LIMIT = 5000
 
 
 class Prior:
@@ -278,176 +273,5 @@ class Covariance(Prior):
         return whole.toarray() if count == 1 or self.size <= 128 else whole.tocsr()
 
 
-class Curved(Prior):
-    """Any other prior, through the curvature of its log-density. Exact where that is quadratic."""
-
-    elementwise = False
-
-    def __init__(
-        self, graph: ModelGraph, free: Free, potentials: Sequence[Expression] = (), mean: Any = None
-    ) -> None:
-        super().__init__(graph, free, potentials)
-        self._null: Array | None = None
-        self._latest: tuple[bytes, tuple[Array, Array]] | None = None
-        if mean is not None:
-            self._locate(mean, [each for each in free.rv.owner.inputs if each is not mean])
-
-    @cached_property
-    def _gradient(self) -> Tape:
-        gradient = pt.grad(
-            pt.add(*self._log_density_terms()), self.unconstrained, disconnected_inputs="ignore"
-        )
-        return Tape([gradient], [self.unconstrained, *self.graph.inputs])
-
-    def _expand(self, at: Array, values: Values) -> tuple[Array, Array]:
-        """The gradient and the precision at ``at``."""
-        key = b"".join(
-            np.asarray(each).tobytes() for each in (at, *map(values.get, sorted(self.parents)))
-        )
-        latest = self._latest
-        if latest is None or latest[0] != key:
-            latest = self._latest = key, self._differentiate(at, values)
-        return latest[1]
-
-    def _differentiate(self, at: Array, values: Values) -> tuple[Array, Array]:
-        if self.size > _DENSE_PRIOR_LIMIT:
-            raise ModelError(
-                f"`{self.name}` has {self.size:,} correlated elements, and the limit is "
-                f"{_DENSE_PRIOR_LIMIT:,}. Write it with a coarser basis, such as splines or HSGP."
-            )
-        duals = {name: Dual(value) for name, value in values.items()}
-        seed = Dual(at, {0: matrices.diagonal(np.ones(self.size))})
-        gradient = self._gradient.linearize(self._with(seed, duals))[0]
-        precision = -matrices.dense(gradient.blocks.get(0, np.zeros((self.size, self.size))))
-        return np.ravel(gradient.value), (precision + precision.T) / 2
-
-    def support_point(self, values: Values) -> Array:
-        natural = super().support_point(values)
-        self._origin = self.forward(natural, values)
-        return natural
-
-    def classify(self, values: Values) -> None:
-        """Find out whether the prior is Gaussian, and along which directions it is flat."""
-        if self._null is not None:
-            return
-        gradient, precision = self._expand(self._origin, values)
-        bend, directions = np.linalg.eigh(precision)
-        scale = np.abs(bend).max()
-        self._null = directions[:, np.abs(bend) <= 1e-14 * scale]
-        step = np.random.default_rng(0).standard_normal(self.size) / np.sqrt(scale or 1.0)
-        there = self._expand(self._origin + step.reshape(self.shape), values)[0]
-        self.gaussian = np.allclose(there, gradient - precision @ step, 1e-8, 1e-8 * np.sqrt(scale))
-        self.flat = self.elementwise = scale == 0
-        if self.flat:
-            self._null = self._null[:, :0]
-
-    def flat_directions(self, values: Values) -> Array:
-        self.classify(values)
-        assert self._null is not None
-        return self._null
-
-    def widths(self, values: Values) -> Array:
-        return np.ones(self.shape)
-
-    def center(self, values: Values) -> Array:
-        if self.location is not None:
-            return super().center(values)
-        if not self.gaussian or self.flat:
-            return self._origin
-        root, gradient = self.root(values), self._expand(self._origin, values)[0]
-        return np.asarray(self._origin + (root @ (root.T @ gradient)).reshape(self.shape))
-
-    def root(self, values: Values) -> Matrix:
-        null = self.flat_directions(values)
-        if self.flat:
-            return super().root(values)
-        precision = self._expand(self._origin, values)[1]
-        if not self.gaussian:
-            bend, directions = np.linalg.eigh(precision)
-            precision = directions * np.abs(bend) @ directions.T
-        lower = np.linalg.cholesky(precision + np.mean(np.diag(precision)) * null @ null.T)
-        root = linalg.solve_triangular(lower, np.eye(self.size), lower=True).T
-        return root - null @ (null.T @ root)
-
-
-class _RelativeToDiagonal(transforms.Transform):  # type: ignore[misc]
-    """A packed Cholesky factor as log diagonals, and other entries over their row's diagonal.
-
-    PyMC leaves those entries as they are. The density then stays level as a row shrinks to
-    zero, so that its mode can be a group sd of zero.
-    """
-
-    name = "relative"
-
-    def __init__(self, size: int) -> None:
-        rows, columns = np.tril_indices(size)
-        self.on_diagonal = rows == columns
-        self.row_diagonal = np.flatnonzero(self.on_diagonal)[rows]
-
-    def backward(self, value: Any, *inputs: Any) -> Any:
-        return pt.exp(value[self.row_diagonal]) * pt.switch(self.on_diagonal, 1.0, value)
-
-    def forward(self, value: Any, *inputs: Any) -> Any:
-        diagonal = value[self.row_diagonal]
-        return pt.switch(self.on_diagonal, pt.log(diagonal), value / diagonal)
-
-    def log_jac_det(self, value: Any, *inputs: Any) -> Any:
-        return value[self.row_diagonal].sum()
-
-
 def student_unit(nu: Array) -> Array:
     return np.asarray(special.stdtrit(nu, ONE_SD))
-
-
-_SYMMETRIC = {
-    rvs.LaplaceRV: -np.log(2 * (1 - ONE_SD)),
-    rvs.CauchyRV: np.tan(np.pi * (ONE_SD - 0.5)),
-    rvs.LogisticRV: special.logit(ONE_SD),
-}
-
-
-def read_prior(graph: ModelGraph, free: Free, potentials: Sequence[Expression] = ()) -> Prior:
-    node, transform = free.rv.owner, free.transform
-    op = node.op
-    if potentials:
-        return Curved(graph, free, potentials)
-    if isinstance(transform, transforms.CholeskyCovPacked):
-        size = int(evaluate(op.dist_params(node)[0]))
-        return Curved(graph, replace(free, transform=_RelativeToDiagonal(size)))
-    if is_entropy_prior(free.rv):
-        center, weights = op.dist_params(node)
-        return LocationScale(
-            graph, free, pt.log(center), (weights * center) ** -0.5, unit=lambda: 1.0
-        )
-    if isinstance(op, continuous.FlatRV | continuous.HalfFlatRV):
-        return FlatPrior(graph, free)
-    if isinstance(op, rvs.LogNormalRV) and isinstance(transform, transforms.LogTransform):
-        return LocationScale(graph, free, *op.dist_params(node))
-    if type(op).__name__ == "LogitNormal" and isinstance(transform, transforms.LogOddsTransform):
-        return LocationScale(graph, free, *op.dist_params(node))
-    if isinstance(op, multivariate.ZeroSumNormalRV):
-        return LocationScale(graph, free, pt.zeros(()), op.dist_params(node)[0])
-    if transform is None:
-        if isinstance(op, rvs.NormalRV):
-            return LocationScale(graph, free, *op.dist_params(node))
-        if isinstance(op, rvs.StudentTRV):
-            nu, location, scale = op.dist_params(node)
-            return LocationScale(graph, free, location, scale, nu, unit=student_unit)
-        if type(op) in _SYMMETRIC:
-            unit = _SYMMETRIC[type(op)]
-            return LocationScale(graph, free, *op.dist_params(node), unit=lambda: unit)
-        if isinstance(op, rvs.MvNormalRV):
-            return Covariance(graph, free, *op.dist_params(node))
-        if isinstance(op, multivariate.MvStudentTRV):
-            nu, mean, scale = op.dist_params(node)
-            return Covariance(graph, free, mean, scale, nu)
-        with_mean = multivariate.CARRV, multivariate.MatrixNormalRV, multivariate.KroneckerNormalRV
-        if isinstance(op, with_mean):
-            return Curved(graph, free, mean=op.dist_params(node)[0])
-    series = isinstance(op, timeseries.RandomWalkRV | timeseries.AutoRegressiveRV)
-    default = transforms._default_transform(op, free.rv) if transform is not None else None
-    sampled = not type(op).__name__.startswith("CustomDist") or hasattr(op, "inner_outputs")
-    joint = bool(getattr(op, "ndim_supp", None))
-    if series or joint or type(default) is not type(transform) or not sampled:
-        return Curved(graph, free)
-    return Quantiles(graph, free)

@@ -12,7 +12,7 @@ from .forms import peeled
 from .frame import Frame, stacked
 from .graph import Expression
 from .outcomes import Outcome
-from .priors import Values
+from .priors import Prior, Values
 from .tape import Dual, Tape
 from .variables import Variables
 
@@ -69,44 +69,37 @@ class Probe:
             o.predictor(o.form.link) for o in self.variables.outcomes if o.form in bare and o.form
         ]
         every = self.tape(location_graphs(self.variables.outcomes))
-        deviations = {}
-        for name, prior in self.priors.items():
-            width = np.ravel(prior.widths(self.variables.point)) if prior.elementwise else 1.0
-            width = (
-                np.broadcast_to(width, prior.size)
-                if np.size(width) in (1, prior.size)
-                else np.min(width)
-            )
-            deviations[name] = (
-                0.3
-                * width
-                * self.rng.uniform(0.5, 1, prior.size)
-                * self.rng.choice([-1, 1], prior.size)
-            )
-        if not linked and np.isfinite(self.at(every, deviations)).all():
+        tape, origin = self.tape(linked), self.at(self.tape(linked), {})
+        usable = np.isfinite(self.at(every, {}))
+
+        def finite(deviations: Values) -> bool:
+            sound = np.isfinite(self.at(every, deviations))[usable].all()
+            return bool(sound and np.isfinite(self.at(tape, deviations)).all())
+
+        deviations = {name: 0.3 * self._typical(prior) for name, prior in self.priors.items()}
+        if not linked and finite(deviations):
             return deviations
-        tape = self.tape(linked)
-        origin = self.at(tape, {})
         for name in deviations:
             for attempt in range(30):
-                change = np.abs(self.at(tape, {name: deviations[name]}) - origin).max(initial=0.0)
-                if (
-                    not change <= 0.5
-                    or not np.isfinite(self.at(every, {name: deviations[name]})).all()
-                ):
+                alone = {name: deviations[name]}
+                change = np.abs(self.at(tape, alone) - origin).max(initial=0.0)
+                if not (change <= 0.5 and finite(alone)):
                     deviations[name] /= 7
                 elif 1e-12 < change < 1e-3 and attempt < 8:
                     deviations[name] *= 30
                 else:
                     break
         for _ in range(20):
-            if (
-                np.isfinite(self.at(every, deviations)).all()
-                and np.isfinite(self.at(tape, deviations)).all()
-            ):
+            if finite(deviations):
                 break
             deviations = {name: each / 7 for name, each in deviations.items()}
         return deviations
+
+    def _typical(self, prior: Prior) -> Array:
+        """A random deviation of about the prior's width, with no entry near zero."""
+        widths = prior.widths(self.variables.point) if prior.elementwise else 1.0
+        sizes = np.broadcast_to(widths, prior.shape).ravel() * self.rng.uniform(0.5, 1, prior.size)
+        return np.asarray(sizes * self.rng.choice([-1, 1], prior.size))
 
     def influences(self, tape: Tape, name: str, zeroed: Iterable[str] = ()) -> bool:
         """Whether moving ``name`` changes the outputs, with the ``zeroed`` variables at zero."""

@@ -22,7 +22,13 @@ from .frame import rows_of
 from .graph import ModelGraph, flowing_into, support_expression
 from .priors import Values
 from .roles import assign_roles
-from .start_checks import check_data, check_not_stuck, check_outcomes, check_start
+from .start_checks import (
+    check_data,
+    check_not_stuck,
+    check_outcomes,
+    check_start,
+    move_intercept_into_range,
+)
 from .tape import Tape
 from .variables import Variables
 
@@ -128,7 +134,13 @@ class Reading:
         self.frame = self.coordinates.frame(self.held)
 
     def _read_euclidean(self, shrink: Any, seed: int, estimated: Mapping[str, Any] | None) -> None:
+        moved = move_intercept_into_range(self.variables)
         self.roles = assign_roles(self.variables, shrink)
+        if moved is not None and moved not in self.roles.fitted:
+            raise ModelError(
+                f"The log-likelihood is not finite at the start. Give `{moved}` another, such as "
+                f"start={{{moved!r}: {self.variables.start[moved].item():.3g}}}."
+            )
         self.coordinates = coordinates = Coordinates(self.variables, self.roles, seed)
         known = self.variables.checked({} if estimated is None else estimated, "truth")
         known = {name: known[name] for name in self.roles.estimated if name in known}

@@ -7,9 +7,10 @@ from pymc.distributions import transforms
 from pytensor import scalar as ps
 
 from ..core.errors import ModelError
+from .curved_prior import Curved
 from .graph import flowing_into
 from .intercepts import choose_link, shifting
-from .priors import Curved
+from .outcomes import shared_parameters
 from .probe import Probe, location_graphs, same_block
 from .tape import Tape
 from .variables import Variables
@@ -52,6 +53,7 @@ def assign_roles(variables: Variables, shrink: Sequence[str] | str | None) -> Ro
         graph.reaching(s for o in outcomes if o.form for s in o.form.shapes)
     )
     moving -= {name for name in moving & noisy if not probe.influences(locations, name)}
+    moving -= _shapes_of_log_densities(variables)
     multipliers = _multipliers(probe, locations, moving - insisted)
     moving = (moving - variables.with_parents(multipliers)) | insisted
     if not moving:
@@ -72,6 +74,8 @@ def assign_roles(variables: Variables, shrink: Sequence[str] | str | None) -> Ro
     linear = [choose_link(probe, outcome) for outcome in outcomes]
     fitted = shifting(probe, [pair for _, pairs in linear for pair in pairs])
     held = set(priors) - moving
+    # A variable held for a prior's sake may be part of a mean as well.
+    multipliers |= spread & graph.reaching(locations.outputs)
     scales = {name: priors[name].spread_parents & held for name in moving}
     for multiplier in sorted(multipliers):
         for name in _scaled_by(probe, locations, multiplier):
@@ -106,6 +110,25 @@ def assign_roles(variables: Variables, shrink: Sequence[str] | str | None) -> Ro
         or any(scales.values())
         or bool(multipliers),
     )
+
+
+def _shapes_of_log_densities(variables: Variables) -> set[str]:
+    """Constrained scalars that are a parameter of their own, beside one that varies by row.
+
+    A Weibull's shape also enters its scale, when the model is written in terms of the mean.
+    """
+    found = set()
+    for outcome in variables.outcomes:
+        by_row = any(not all(each.type.broadcastable) for each in outcome.locations)
+        if outcome.form is None and outcome.rv is not None and by_row:
+            found |= variables.graph.reaching(shared_parameters(outcome.rv))
+    return {
+        name
+        for name in found
+        if name in variables.priors
+        and variables.priors[name].free.transform
+        and variables.priors[name].size == 1
+    }
 
 
 def _lay_out(variables: Variables) -> None:

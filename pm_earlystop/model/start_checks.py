@@ -3,6 +3,7 @@
 from itertools import islice
 
 import numpy as np
+import pytensor.tensor as pt
 from pytensor.tensor.random.type import RandomType
 
 from ..core import matrices
@@ -12,9 +13,11 @@ from ..core.methods import GradientFlow
 from ..core.predictors import Jacobian
 from ..core.problem import Problem
 from .coordinates import Coordinates
+from .forms import LINKS, peeled
 from .frame import stacked
 from .graph import flowing_into
 from .outcomes import Outcome
+from .tape import Tape
 from .variables import Variables
 
 
@@ -104,6 +107,13 @@ def check_not_stuck(coordinates: Coordinates, problem: Problem) -> None:
     """
     if problem.affine:
         return
+    if problem.start.jacobian.straight:
+        names = [outcome.name for outcome in coordinates.variables.outcomes if outcome.form is None]
+        raise ModelError(
+            f"The log-density of {_listed(names)} is piecewise linear at the start, so it has no "
+            "curvature to step by. Use pm.Laplace, pm.AsymmetricLaplace or pes.Hinge, round its "
+            "corners, or give a start nearer to the data."
+        )
     *_, state = islice(GradientFlow().iterate(problem), 4)
     rng = np.random.default_rng(0)
     reach = 1e-3 / np.sqrt(np.maximum(state.information.diagonal, 1.0))
@@ -137,3 +147,47 @@ def _redundant(jacobian: Jacobian) -> Array:
 
 def _listed(names: list[str]) -> str:
     return ", ".join(f"`{name}`" for name in names)
+
+
+def move_intercept_into_range(variables: Variables) -> str | None:
+    """Where the start is outside the likelihood's range, move the one scalar that best mends it.
+
+    A zero-centred intercept under an inverse or identity link is the usual case. Returns its name.
+    """
+    graph, terms = variables.graph, []
+    for outcome in variables.outcomes:
+        form = outcome.form
+        if form is None and outcome.rv is not None:
+            terms.append(outcome.predictor().sum())
+        elif (
+            form is not None
+            and form.link in ("log", "logit")
+            and peeled(form.mean, form.link) is None
+        ):
+            natural = LINKS[form.link](form.mean)
+            possible = (form.mean > 0) | (form.link == "log") & np.asarray(outcome.data == 0)
+            terms.append(pt.switch(possible, -pt.abs(natural), -np.inf).sum())
+    tape = Tape(terms, graph.inputs)
+
+    def height(changed: dict[str, Array]) -> float:
+        return float(
+            np.nan_to_num(
+                sum(tape(graph.by_input(variables.point | changed))), nan=-np.inf, neginf=-np.inf
+            )
+        )
+
+    if np.isfinite(height({})):
+        return None
+    scalars = [
+        n
+        for n, p in variables.priors.items()
+        if p.size == 1 and p.free.transform is None and n not in variables.start
+    ]
+    steps = np.outer(np.geomspace(0.01, 1e4, 13), [1, -1]).ravel()
+    trials = [{name: variables.point[name] + step} for name in scalars for step in steps]
+    best = max(trials, key=height, default={})
+    if not np.isfinite(height(best)):
+        return None
+    variables.start |= best
+    variables.point |= best
+    return next(iter(best))

@@ -47,7 +47,7 @@ class Dual:
 
 
 _FAST: dict[type, Callable[..., Any]] = {
-    ps.Second: lambda shape, value: np.broadcast_arrays(shape, value)[1],
+    ps.Second: lambda like, value: np.full(np.broadcast_shapes(like.shape, value.shape), value),
     ps.Softplus: lambda x: np.logaddexp(0.0, x),
     ps.Identity: lambda x: x,
     ps.Clip: np.clip,

@@ -11,9 +11,11 @@ import xarray as xr
 
 from ..core.errors import ModelError
 from ..core.matrices import Array
+from .curved_prior import Curved
 from .graph import Expression, ModelGraph
 from .outcomes import Outcome, read_outcomes
-from .priors import Curved, Prior, read_prior
+from .prior_reader import read_prior
+from .priors import Prior
 from .tape import Dual, Order, Tape
 
 

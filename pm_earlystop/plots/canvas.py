@@ -4,6 +4,7 @@ import html
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any, TypedDict
 
 import numpy as np
@@ -64,6 +65,11 @@ class Canvas:
         if self.backend not in ("matplotlib", "plotly", "bokeh", "none"):
             raise ModelError(
                 f'backend must be "matplotlib", "plotly", "bokeh" or "none", not {self.backend!r}.'
+            )
+        if self.backend in ("plotly", "bokeh") and find_spec(self.backend) is None:
+            raise ModelError(
+                f"The {self.backend} backend is not installed. Install the extra "
+                f"pm_earlystop[{self.backend}], or use matplotlib."
             )
         self.draw = import_module(f"arviz_plots.backend.{self.backend}")
         self.fresh = collection is None

@@ -12,8 +12,8 @@ from ..core.matrices import Array
 from ..model.frame import rows_of
 from ..model.tape import Tape
 from ..results.labels import table
+from .draws import DRAW_BUDGET, Posterior
 from .job import Job
-from .posteriors import DRAW_BUDGET, Posterior
 
 
 def _by_chain(job: Job, posterior: Posterior, values: dict[str, Array]) -> xr.Dataset:

@@ -16,9 +16,10 @@ from ..results.tree import extended
 from . import simulation
 from .arviz_groups import evaluate_draws
 from .comparison import comparison_groups
+from .draws import Posterior
 from .fitting import fit_result, kept_iterates
 from .job import Job, Options
-from .posteriors import Posterior, reference_posterior
+from .posteriors import reference_posterior
 from .runtime import Seed, public, seed_from, stream, warn, whole_number
 
 LOSS_ROWS = 30_000
@@ -90,9 +91,9 @@ def check_stopping(
 
     The loss is the Kullback-Leibler divergence of the fitted from the true data distribution.
     A stop is ``"early"`` or ``"late"`` when over 80% of draws put its loss above 1.25 times
-    their own best. ``p_value`` is the share of replicated data sets on which the rule stops no
-    earlier, and ``model_p_value`` is the realised-discrepancy p-value of Gelman, Meng and
-    Stern (1996).
+    their own best, and its regret is above 1.1. ``p_value`` is the share of replicated data
+    sets on which the rule stops no earlier, and ``model_p_value`` is the realised-discrepancy
+    p-value of Gelman, Meng and Stern (1996).
 
     Parameters
     ----------

@@ -11,8 +11,9 @@ from ..core.matrices import Array
 from ..model.frame import rows_of
 from ..results.labels import text
 from .arviz_groups import log_priors
+from .draws import MOST_PARETO_K, Posterior, smoothed
 from .job import Job
-from .posteriors import MOST_PARETO_K, Posterior, own_posterior, smoothed
+from .posteriors import own_posterior
 from .quantities import Quantities
 from .sweeps import describe
 

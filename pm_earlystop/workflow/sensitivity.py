@@ -14,9 +14,11 @@ from ..core.matrices import Array
 from ..core.parallel import gather
 from ..results.labels import storable, text
 from ..results.tipping import diagnose, tipping_points
+from .chains import users_posterior
+from .draws import draw_count
 from .fitting import stacked
 from .job import Job, Options
-from .posteriors import draw_count, own_posterior, users_posterior
+from .posteriors import own_posterior
 from .power_scaling import power_scaling, stacked_rows
 from .priors import as_scales
 from .quantities import Quantities, Wanted

@@ -13,7 +13,7 @@ from ..core.posterior import Draws, conditional_draws
 from ..core.verdicts import BAND
 from ..model.reading import Reading
 from ..model.targets import Target
-from .posteriors import LEAST_ESS, MOST_PARETO_K, smoothed
+from .draws import LEAST_ESS, MOST_PARETO_K, smoothed
 from .quantities import Quantities
 
 

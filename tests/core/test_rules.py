@@ -24,7 +24,7 @@ def regrets(family, rows, columns, signal, method="flow", count=15, null_unit=0)
             model,
             method=method,
             stop=["chi2_adjusted", None],
-            max_iter=400 if method == "gd" else 90,
+            max_iter=2500 if method == "gd" else 90,
         )
         assert dt.attrs["status"] == "stopped"
         stop, path = (

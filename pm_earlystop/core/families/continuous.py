@@ -11,6 +11,7 @@ from ..matrices import Array
 from .base import ExponentialFamily, Family
 
 HALF_LOG_2PI = 0.5 * np.log(2 * np.pi)
+_CORNER = 0.1
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,50 @@ class StudentT(Family):
     def expected_deviance(self, eta: Array) -> Array:
         gap = special.digamma((self.nu + 1) / 2) - special.digamma(self.nu / 2)
         return np.broadcast_to((self.nu + 1) * gap, eta.shape)
+
+
+@dataclass(frozen=True)
+class AsymmetricLaplace(Family):
+    """The predictor is the mode, a quantile. ``kappa`` 1 is the Laplace distribution.
+
+    The density's corner is rounded over ``1 / rate`` times ``_CORNER``, so that it has a gradient.
+    """
+
+    rate: Any
+    kappa: Any
+
+    has_chi2 = False
+
+    def _slopes(self) -> tuple[Any, Any]:
+        return (self.kappa + 1 / self.kappa) / 2, (self.kappa - 1 / self.kappa) / 2
+
+    def log_density(self, y: Array, eta: Array) -> Array:
+        (even, odd), residual = self._slopes(), self.rate * (y - eta)
+        return np.asarray(self.saturated(y) - even * np.hypot(residual, _CORNER) - odd * residual)
+
+    def score(self, y: Array, eta: Array) -> Array:
+        (even, odd), residual = self._slopes(), self.rate * (y - eta)
+        return np.asarray(self.rate * (even * residual / np.hypot(residual, _CORNER) + odd))
+
+    def weight(self, eta: Array) -> Array:
+        return np.broadcast_to(self.rate**2, eta.shape)
+
+    def mean(self, eta: Array) -> Array:
+        """The location, which is what quantile regression predicts."""
+        return eta
+
+    def sample(self, eta: Array, rng: np.random.Generator) -> Array:
+        up, down = rng.exponential(size=(2, *eta.shape))
+        return np.asarray(eta + (up / self.kappa - down * self.kappa) / self.rate)
+
+    def distribution(self, eta: Array) -> tuple[Any, tuple[Any, ...]]:
+        return scipy.stats.laplace_asymmetric, (self.kappa, eta, 1 / self.rate)
+
+    def saturated(self, y: Array) -> Array:
+        return np.broadcast_to(np.log(self.rate / (self.kappa + 1 / self.kappa)), y.shape)
+
+    def expected_deviance(self, eta: Array) -> Array:
+        return np.full(eta.shape, 2.0)
 
 
 @dataclass(frozen=True)
