@@ -44,8 +44,8 @@ for suffix, (kind, dt) in zip(("", "_binary", "_counts"), studies.items(), stric
     textbook, default = (pes.summary(dt).loc[rule] for rule in ("chi2", "chi2_adjusted"))
     outcome = f"has regret {textbook['regret']:.2f}" if textbook["reached"] else "never fires"
     found.append(
-        f"On {kind} outcomes the textbook rule {outcome}, against {default['regret']:.2f} for the "
-        "default."
+        f"On {kind} outcomes the textbook rule {outcome}, and the default has regret "
+        f"{default['regret']:.2f}."
     )
 counts = studies["overdispersed"]
 out.conclude(

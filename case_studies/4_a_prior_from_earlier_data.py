@@ -45,8 +45,11 @@ intervals = ", ".join(
     f"{float(row['lower']):.2f} to {float(row['upper']):.2f} ({label})"
     for label, row in by_start.to_dataframe().rename({"given": "earlier data"}).iterrows()
 )
+positive = dt["sensitivity"]["lower"].sel(quantity="beta[education]") > 0
 out.conclude(
     pes.plot_sensitivity(dt),
     f"By the prior's centre, the 89% interval for education is {intervals}.",
-    *(f"{name} is {row['diagnosis']}." for name, row in table.iterrows()),
+    f"Its lower end stays above zero for {int(positive.sum())} of {positive.size} prior scales.",
+    "So the sign survives, but only just when the prior points the other way.",
+    f"Sizes do less well. The effect of arsenic is {table.loc['beta[arsenic]', 'diagnosis']}.",
 )

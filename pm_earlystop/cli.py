@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 import pm_earlystop as pes
 
 FAILED, MISUSED, NOT_STOPPED, INTERRUPTED = 1, 2, 3, 130
+_EXTRAS = {"bambi": "bambi", "dask": "dask", "distributed": "dask", "nutpie": "nutpie"}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -118,7 +119,9 @@ def _load_model(source: Path) -> Any:
             f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(source)
         ]
         where = f"{source}, line {lines[-1]}" if lines else source
-        raise pes.ModelError(f"{where}: {type(error).__name__}: {error}") from error
+        extra = _EXTRAS.get(error.name or "") if isinstance(error, ModuleNotFoundError) else None
+        remedy = f". Install the extra pm_earlystop[{extra}]." if extra else ""
+        raise pes.ModelError(f"{where}: {type(error).__name__}: {error}{remedy}") from error
     if "model" not in names:
         raise pes.ModelError(
             f"{source} does not define `model`. Write `with pm.Model() as model:` at its top level."

@@ -75,3 +75,10 @@ def test_help_imports_nothing_heavy():
     ).stdout
     assert "demo" in printed
     assert printed.endswith("False\n")
+
+
+def test_a_missing_extra_is_named(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "bambi", None)
+    Path("needs.py").write_text("import bambi")
+    assert main(["study", "needs.py"]) == 1
+    assert "pm_earlystop[bambi]" in capsys.readouterr().err

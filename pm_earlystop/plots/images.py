@@ -82,11 +82,10 @@ def _views(dt: xr.DataTree, name: str) -> list[tuple[str, str, Array]]:
     iterates, stops = dt["iterates"][name], dt["stops"].to_dataset().to_dataframe()
     views = [("start", "start", dt["start"][name].to_numpy())]
     for iteration, rules in stops[stops["reached"]].groupby("iteration", sort=False):
-        more = f" +{len(rules) - 1}" if len(rules) > 1 else ""
         views.append(
             (
                 f"iteration {iteration}",
-                f"{rules.index[0]}{more}: {iteration}",
+                f"{rules.index[0]}: {iteration}",
                 iterates.sel(iteration=iteration).to_numpy(),
             )
         )

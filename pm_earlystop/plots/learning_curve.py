@@ -33,6 +33,9 @@ def plot_learning_curve(dt: xr.DataTree, **options: Unpack[PlotOptions]) -> Plot
     require(dt, "learning_curve")
     curve = dt["learning_curve"].to_dataset()[["train_loss", "test_loss"]].dropna("size", how="all")
     low, middle, high = (curve.quantile(level, "repeat") for level in (0.055, 0.5, 0.945))
+    floor = float(low.to_dataarray().min())
+    tame = float(high.sel(estimator=["early_stop", "map"]).to_dataarray().max())
+    top = min(float(high.to_dataarray().max()), floor + 2.5 * (tame - floor))
     canvas, sizes = Canvas(1, options, size=(640, 360)), curve["size"]
     panel = canvas.panel("training rows", "loss (nats a row)", x=LOG)
     for color, name in zip((canvas.colors[2], *canvas.colors), _NAMES, strict=False):
@@ -48,9 +51,7 @@ def plot_learning_curve(dt: xr.DataTree, **options: Unpack[PlotOptions]) -> Plot
                 color=color,
                 width=2 - dash / 2,
                 linestyle=canvas.dashes[dash],
-                legend=f"{_NAMES[name]}, {visual}",
+                legend=f"{_NAMES[name]}, {visual}" + (" (above the plot)" if median.min() > top else ""),
             )
-    floor = float(low.to_dataarray().min())
-    tame = float(high.sel(estimator=["early_stop", "map"]).to_dataarray().max())
-    panel.limit("y", floor, min(float(high.to_dataarray().max()), floor + 2.5 * (tame - floor)))
+    panel.limit("y", floor, top)
     return canvas.finish()

@@ -36,7 +36,7 @@ def plot_raking(dt: xr.DataTree, **options: Unpack[PlotOptions]) -> PlotCollecti
         raise ModelError("This result is not from raking. Make it with rake or rake_weights.")
     effect, error = stats["design_effect"], stats["margin_error"].clip(min=1e-12)
     canvas = Canvas(1, options, size=(640, 320))
-    panel = canvas.panel("design effect", "largest margin error (share of target)", y=LOG)
+    panel = canvas.panel("design effect", "worst relative margin error", y=LOG)
     panel.line("path", effect, error, color=canvas.colors[0], width=2, legend="iterates")
     panel.points("start", effect[0], error[0], color=GRAY, marker=canvas.markers[5], legend="start")
     at = {"iteration": dt.attrs["iteration"]}

@@ -40,6 +40,8 @@ def plot_stream(
     if data.sizes["row"] == 0:
         raise ModelError("The stream has seen no rows yet. Call update first.")
     canvas, rows = Canvas(4, options, size=(640, 160)), data["row"]
+    unit = 1000 if rows[-1] >= 20_000 else 1
+    rows = rows / unit
     recent = data["loss"].rolling(row=data.sizes["row"] // 40 + 1, min_periods=1).mean()
     panel = canvas.panel("", "predictive loss")
     panel.line("loss", rows, recent, color=canvas.colors[0], legend="recent")
@@ -57,7 +59,7 @@ def plot_stream(
     canvas.panel("", "memory (rows)", y=LOG).line(
         "memory", rows, data["memory"], color=canvas.colors[0]
     )
-    panel = canvas.panel("rows seen", "coefficient")
+    panel = canvas.panel("rows seen" if unit == 1 else "thousands of rows seen", "coefficient")
     for i, label in enumerate(data["coefficient"].to_numpy()[:max_elements]):
         panel.line(
             "coefficients",
