@@ -476,7 +476,7 @@ def sgd_to_test_loss():
         return f"test loss {losses[0]:.4f} against {losses[1]:.4f}"
 
     return Job(
-        lambda: pes.map_path(model, scales=1, solver=pes.SGD(2), stats=False, **QUIET),
+        lambda: pes.map_path(model, scales=1, solver=pes.SGD(), stats=False, **QUIET),
         {
             "L-BFGS": lambda: LogisticRegression(max_iter=1000, tol=1e-6).fit(x, y),
             "liblinear": lambda: LogisticRegression(solver="liblinear").fit(x, y),

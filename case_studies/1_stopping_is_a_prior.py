@@ -13,6 +13,7 @@ out = Output(__file__)
 model, test = pes.datasets.diabetes_model(), pes.datasets.diabetes_split()[1]
 dt = pes.study(model, random_seed=1, replicates=20 if out.quick else None)
 pes.report(dt, out.report(), title="Early stopping is a prior")
+pes.plot_error(dt).savefig(out.folder / "error.png", dpi=100)
 
 
 def error(point):

@@ -22,4 +22,5 @@ for script in sorted(HERE.glob("[0-9]*.py")):
     finding = (BUILT / f"{script.stem}.txt").read_text(encoding="utf-8")
     figure = f"![The key figure of {script.name}](figures/{script.stem}.png)"
     sections.append(f"## {question}\n\n`{script.name}`. {source}\n\n{finding}\n\n{figure}")
+shutil.copy(BUILT / "error.png", DOCS / "figures")
 (DOCS / "case-studies.md").write_text("\n\n".join(sections) + "\n", encoding="utf-8")

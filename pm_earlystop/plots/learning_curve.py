@@ -51,7 +51,8 @@ def plot_learning_curve(dt: xr.DataTree, **options: Unpack[PlotOptions]) -> Plot
                 color=color,
                 width=2 - dash / 2,
                 linestyle=canvas.dashes[dash],
-                legend=f"{_NAMES[name]}, {visual}" + (" (above the plot)" if median.min() > top else ""),
+                legend=f"{_NAMES[name]}, {visual}"
+                + (" (above the plot)" if median.min() > top else ""),
             )
     panel.limit("y", floor, top)
     return canvas.finish()

@@ -105,7 +105,9 @@ def _checks(dt: xr.DataTree) -> Iterator[str]:
             f"{row['excess']:.2g} nats more"
         )
         cost = cost if row["regret"] > 1.005 else "its expected error is the least on the path"
-        if row["verdict"] == "ok":
+        if row["verdict"] == "ok" and row["regret"] > 1.25:
+            yield f"The posterior is too uncertain to fault {name}, though {cost}."
+        elif row["verdict"] == "ok":
             yield f"The posterior finds no fault with {name}: {cost}."
         elif row["verdict"] != "not_reached":
             yield f"The posterior disagrees with {name}: it is too {row['verdict']}, and {cost}."

@@ -101,6 +101,8 @@ def _stops(dt: xr.DataTree) -> pd.DataFrame:
     frame["diagnosis"] = words.where(frame["reached"], ended)
     if "checks" in dt.children:
         frame["reference"] = reference_line(dt["checks"])
+        # A terminal hides the middle columns of a wide frame.
+        frame.insert(0, "verdict", frame.pop("verdict"))
     return frame
 
 

@@ -158,3 +158,40 @@ def test_the_tradeoff_is_measured_from_the_maximum_and_on_the_test_rows():
         dt["tradeoff"]["optimization_error"], loss(dt["iterates"], slice(400)) - least, atol=1e-9
     )
     np.testing.assert_allclose(dt["tradeoff"]["test_loss"], loss(dt["iterates"], slice(400, None)))
+
+
+def test_the_rate_search_is_not_misled_by_rows_that_share_few_columns():
+    rng = np.random.default_rng(0)
+    x = sparse.random_array((5000, 20_000), density=0.002, format="csr", rng=rng) / 4
+    y = rng.binomial(1, 1 / (1 + np.exp(-x @ rng.normal(0, 4, 20_000))))
+    with pm.Model() as model:
+        eta = pm.Normal("a") + pes.linear_map(x, pm.Normal("b", shape=20_000))
+        pm.Bernoulli("y", logit_p=eta, observed=y)
+
+    def objective(**options):
+        mode = pes.map_path(model, scales=1, stats=False, **options)["map_estimates"]
+        slopes = mode["b"].values[0]
+        eta = x @ slopes + mode["a"].item()
+        return np.sum(np.logaddexp(0, eta) - y * eta) + slopes @ slopes / 2
+
+    worst = max(objective(solver=pes.SGD(5), random_seed=seed) for seed in range(30))
+    assert worst < 1.005 * objective()
+
+
+def test_sgd_solves_a_hinge_whose_start_is_on_the_corner():
+    from sklearn.svm import SVC
+
+    rng = np.random.default_rng(0)
+    x = sparse.random_array((600, 1000), density=0.02, format="csr", rng=rng) / 3
+    signs = np.where(x @ rng.normal(0, 3, 1000) + rng.normal(size=600) > -1.5, 1, -1)
+    with pm.Model() as model:
+        margin = pm.Normal("a") + pes.linear_map(x, pm.Normal("b", shape=1000))
+        pes.Hinge("y", margin, observed=signs)
+
+    def objective(slopes, intercept):
+        return np.maximum(1 - signs * (x @ slopes + intercept), 0).sum() + slopes @ slopes / 2
+
+    exact = SVC(kernel="linear").fit(x.toarray(), signs)
+    mode = pes.map_path(model, scales=1, solver=pes.SGD(), random_seed=0)["map_estimates"]
+    found = objective(mode["b"].values[0], mode["a"].item())
+    assert found < 1.01 * objective(exact.coef_[0], exact.intercept_[0])

@@ -47,7 +47,7 @@ class SGD:
         Return the mean of the weights over the later updates. As a solver, the rate then
         decays with the power 0.75.
     first_rate : "search", "weights" or float
-        What sets :math:`t_0`: a search by halving and doubling on 1,000 rows, or the rate at
+        What sets :math:`t_0`: a search by halving and doubling on a small batch, or the rate at
         which the first updates are the size of the expected final weights.
 
     Examples

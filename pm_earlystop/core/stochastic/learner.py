@@ -13,6 +13,7 @@ from ..problem import Problem
 from . import rows
 
 SAMPLE = 1000
+"""The least batch. Large problems use a fiftieth of their rows, so that rare columns recur."""
 BLOCK = 64
 """Rows of a large problem are visited in blocks of this many, which keeps them in cache."""
 _SPREAD = 100.0
@@ -35,7 +36,8 @@ class Learner:
         self.problem, self.penalty, self.rng = problem, penalty, rng
         self.block = block = rows.only_block(problem.likelihood)
         self.count, matrix, columns = block.rows, predictor.slopes.shrunk, predictor.slopes.fitted
-        self.sample = np.sort(rng.choice(self.count, min(self.count, SAMPLE), replace=False))
+        batch = min(self.count, max(SAMPLE, self.count // 50))
+        self.sample = np.sort(rng.choice(self.count, batch, replace=False))
         places = self._places(self.sample)
         self.coupling = np.zeros((predictor.n_fitted, predictor.n_shrunk))
         if not sparse.issparse(matrix):
@@ -44,6 +46,9 @@ class Learner:
         self.outcomes = rows.outcomes(block, problem.start.eta)
         typical = problem.likelihood.take(self.sample)[0].root(problem.start.eta[places])
         self.bend = float(np.mean((typical if typical.ndim == 1 else typical.diagonal()) ** 2))
+        if not block.family.calibrated:
+            # A hinge's curvature is all at its corner, and its margin is of size 1.
+            self.bend = 1.0
         self.units, self.relief = np.ones(predictor.n_shrunk), np.zeros(0)
         if penalty:
             self._even_out(take_rows(matrix, places))
@@ -158,7 +163,7 @@ class Learner:
         return float(min(by_data, by_prior))
 
     def searched_rate(self) -> float:
-        """Halve or double the rate for as long as one pass over a small batch ends better."""
+        """Halve or double the rate while one pass over a small batch ends clearly better."""
         likelihood, places = self.problem.likelihood.take(self.sample)
         matrix, offset, order = (
             take_rows(self.matrix, places),
@@ -171,25 +176,31 @@ class Learner:
             np.isin(self.sample, order[order.size * 2 // 3 :]),
         )
 
-        def cost(rate: float) -> float:
+        def costs(rate: float) -> Array:
             self.reset()
             self.sweep(rate, among=seen)
             fitted, weights = self._current()
             losses = -likelihood.pointwise(
                 offset + matrix @ weights + self.columns[places] @ fitted
             )
-            return float(
-                np.nan_to_num(
-                    losses[unseen].mean() + self.penalty * np.sum((weights * self.units) ** 2) / 2,
-                    nan=np.inf,
-                )
-            )
+            # The rows learned from count for their share of the objective, as their penalty does.
+            share = seen.size / self.count if self.penalty else 0.0
+            shared = share * losses[~unseen].mean() if share else 0.0
+            penalty = self.penalty * np.sum((weights * self.units) ** 2) / 2
+            return (1 - share) * losses[unseen] + shared + penalty
+
+        def better(new: Array, old: Array) -> bool:
+            """By three standard errors: on sparse rows a batch holds little but noise."""
+            gain = old - new
+            if not np.isfinite(gain).all():
+                return not np.isfinite(old).all()
+            return bool(gain.mean() > 3 * gain.std() / np.sqrt(gain.size))
 
         rate = self.weights_rate() / 4
-        here = cost(rate)
-        factor = 2.0 if cost(2 * rate) < here else 0.5
+        here = costs(rate)
+        factor = 2.0 if costs(2 * rate).mean() < here.mean() else 0.5
         for _ in range(8):
-            if not (there := cost(rate * factor)) < here:
+            if not better(there := costs(rate * factor), here):
                 break
             rate, here = rate * factor, there
         self.reset()
