@@ -44,9 +44,9 @@ def _hinge_logp(value: Any, margin: Any, squared: Any) -> Any:
 
 
 def Hinge(name: str, margin: Any, *, observed: Any, squared: bool = False, dims: Any = None) -> Any:
-    r"""Observe class labels through the hinge loss, as a pseudo-likelihood (Zhang and Oles 2001).
+    """Observe class labels through the hinge loss, as a pseudo-likelihood (Zhang and Oles 2001).
 
-    The log-density is :math:`-\max(0, 1 - y f)`, or its square. With a normal prior, the MAP is
+    The log-density is ``-max(0, 1 - y f)``, or its square. With a normal prior, the MAP is
     a linear support vector machine. There is no distribution behind it, so the default rule is
     ``"holdout"`` and nothing is simulated.
 
@@ -54,7 +54,7 @@ def Hinge(name: str, margin: Any, *, observed: Any, squared: bool = False, dims:
     ----------
     name : str
     margin : tensor
-        The predictor :math:`f`.
+        The predictor ``f``.
     observed : array or pm.Data
         Labels: 0 and 1, or -1 and 1.
     squared : bool

@@ -24,10 +24,10 @@ MOST_COMPARED = 120
 
 @public
 def compare(dt: xr.DataTree, model: Any = None, *, progressbar: bool = True) -> xr.DataTree:
-    r"""Find the prior scale that each iterate amounts to, and how close the two fits are.
+    """Find the prior scale that each iterate amounts to, and how close the two fits are.
 
     The best match minimises the distance between the iterate and the posterior mode, in that
-    posterior's standard deviations. Theory says :math:`s = \sqrt{t}`, to first order.
+    posterior's standard deviations. Theory says ``s = sqrt(t)``, to first order.
 
     Parameters
     ----------

@@ -24,11 +24,11 @@ def fit(
     max_iter: int | None = None,
     **options: Unpack[Options],
 ) -> xr.DataTree:
-    r"""Iterate from the start towards the maximum-likelihood estimate, and stop early.
+    """Iterate from the start towards the maximum-likelihood estimate, and stop early.
 
-    Gradient ascent is :math:`\theta \leftarrow \theta + \epsilon M g`, where :math:`g` is the
-    score and :math:`M` the prior covariance. Stopping when the steps sum to :math:`t` is, to
-    first order, the posterior mode under :math:`N(\text{start}, t M)`.
+    Gradient ascent is ``θ <- θ + step M g``, where ``g`` is the
+    score and ``M`` the prior covariance. Stopping when the steps sum to ``t`` is, to
+    first order, the posterior mode under ``N(start, t M)``.
 
     Parameters
     ----------

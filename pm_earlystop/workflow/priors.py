@@ -55,7 +55,7 @@ def _method_for(prior: str) -> str:
 def centered_model(
     model: Any = None, scale: float = 1.0, *, prior: str = "normal", **options: Unpack[Options]
 ) -> pm.Model:
-    r"""Build the model whose shrunk variables have the prior :math:`N(\text{start}, s^2 M)`.
+    """Build the model whose shrunk variables have the prior ``N(start, s^2 M)``.
 
     Held variables become Deterministics at their values, and fitted ones get flat priors. A
     constrained or correlated variable becomes a Deterministic of a free normal variable, so
@@ -65,11 +65,11 @@ def centered_model(
     ----------
     model : pymc.Model or bambi.Model, optional
     scale : float
-        :math:`s`. With the default start, 1 is your own normal prior.
+        ``s``. With the default start, 1 is your own normal prior.
     prior : {"normal", "entropy"}
         The entropy prior is for positive variables that a non-negative operator maps to the
-        mean: :math:`\log p = -\sum_j c_j [x_j \log(x_j / x^0_j) - x_j + x^0_j] / s^2`, where
-        :math:`c` holds the operator's column sums.
+        mean: ``log p = -Σ c [x log(x / x0) - x + x0] / s^2``, where
+        ``c`` holds the operator's column sums.
     **options
         See `Options`.
 
@@ -94,11 +94,11 @@ def centered_model(
 
 @public
 def implied_model(dt: xr.DataTree, model: Any = None) -> pm.Model:
-    r"""Build the model whose posterior mode is the stopped fit in ``dt``.
+    """Build the model whose posterior mode is the stopped fit in ``dt``.
 
     For ``flow`` and ``gd`` on a Gaussian linear model this is exact: a direction with
-    information :math:`\lambda` gets the prior precision :math:`\lambda / (e^{t\lambda} - 1)`,
-    or :math:`\lambda / ((1 - \epsilon\lambda)^{-k} - 1)` (Santos 1996; Ali, Kolter and
+    information ``λ`` gets the prior precision ``λ / (exp(t λ) - 1)``,
+    or ``λ / ((1 - step * λ)^-k - 1)`` (Santos 1996; Ali, Kolter and
     Tibshirani 2019). Otherwise it is `centered_model` at the best-matching scale.
 
     Parameters

@@ -15,16 +15,16 @@ from ..state import State
 
 @dataclass(frozen=True)
 class ExpectationMaximization:
-    r"""Multiplicative updates for non-negative Poisson means (``method="em"``).
+    """Multiplicative updates for non-negative Poisson means (``method="em"``).
 
     This is the iteration of Richardson (1972) and Lucy (1974),
-    :math:`x \leftarrow x + \epsilon x \, (A^T (y / \mu) / A^T 1 - 1)`. Its prior is the entropy
+    ``x <- x + step x (A^T (y / mu) / A^T 1 - 1)``. Its prior is the entropy
     relative to the start.
 
     Parameters
     ----------
     step_size : float
-        :math:`\epsilon`, at most 1. Smaller steps suit problems that one step nearly solves.
+        ``step``, at most 1. Smaller steps suit problems that one step nearly solves.
 
     Examples
     --------

@@ -30,12 +30,12 @@ class _Sampled(State):
 
 @dataclass(frozen=True)
 class SGD:
-    r"""Stochastic gradient descent after Bottou (2010).
+    """Stochastic gradient descent after Bottou (2010).
 
-    As ``map_path(solver=...)`` it minimises the mean loss plus :math:`\lambda |w|^2 / 2`, where
-    :math:`\lambda = 1 / (n s^2)`, at the rate :math:`1 / (\lambda (t + t_0))`. As
+    As ``map_path(solver=...)`` it minimises the mean loss plus ``λ |w|^2 / 2``, where
+    ``λ = 1 / (n s^2)``, at the rate ``1 / (λ (t + t0))``. As
     ``method="sgd"`` it has no penalty. An iterate is then the average over one or more passes,
-    whose rate grows so that time does too, and time is the sum of the steps over :math:`n`.
+    whose rate grows so that time does too, and time is the sum of the steps over ``n``.
 
     No step goes past the best fit to its own row, so no rate makes it blow up.
 
@@ -47,7 +47,7 @@ class SGD:
         Return the mean of the weights over the later updates. As a solver, the rate then
         decays with the power 0.75.
     first_rate : "search", "weights" or float
-        What sets :math:`t_0`: a search by halving and doubling on a small batch, or the rate at
+        What sets ``t0``: a search by halving and doubling on a small batch, or the rate at
         which the first updates are the size of the expected final weights.
 
     Examples

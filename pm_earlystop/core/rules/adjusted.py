@@ -18,15 +18,13 @@ from .fixed import MetAtMaximum
 class AdjustedChiSquared:
     r"""Stop when the residual that is left to fit looks like noise (``"chi2_adjusted"``).
 
-    With the score :math:`g` in the eigenbasis of the information, time :math:`t` and
-    dispersion :math:`\phi`, two things must hold. The residual is at its expected size,
+    With the score ``g`` in the eigenbasis of the information, time ``t`` and
+    dispersion ``φ``, two things must hold. The residual is at its expected size,
 
-    .. math::
-
-        \sum_i g_i^2 / (1 + t\lambda_i) \le
+        Σ g^2 / (1 + t λ) <= φ Σ λ exp(-t λ) / (1 + t λ),
         \phi \sum_i \lambda_i e^{-t\lambda_i} / (1 + t\lambda_i),
 
-    and no later time is predicted to lower deviance/:math:`\phi` + 2 df by more than 2.
+    and no later time is predicted to lower deviance/``φ`` + 2 df by more than 2.
     On class labels, the first condition is also met when the leave-one-out loss fails to
     improve while time triples, and the stop is the iterate of least such loss. On a Gaussian
     linear model with fewer than 20 rows a direction, the stop goes back to the iterate of least
