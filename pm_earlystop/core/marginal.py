@@ -85,6 +85,7 @@ class Marginal:
         self.base = hyper.problem(anchor)
         self.has_scale = bool(hyper.scaled.any())
         self._warm: Array | None = None
+        self._lingering = 0
 
     @cached_property
     def spectrum(self) -> tuple[Array, Array]:
@@ -108,8 +109,10 @@ class Marginal:
         return (point[:-1], float(np.exp(point[-1]))) if self.has_scale else (point, 1.0)
 
     def conditional(self, held: Array, scale: float, rough: bool = False) -> Conditional:
-        if self.base.likelihood.size > 100_000:
-            # A problem and its start refer to each other, so the last one's arrays linger.
+        # A problem and its start refer to each other, so earlier ones' arrays linger.
+        self._lingering += self.base.likelihood.size
+        if self._lingering > 300_000:
+            self._lingering = 0
             gc.collect()
         problem = self.base if np.array_equal(held, self.anchor) else self.hyper.problem(held)
         fit = laplace(problem, np.where(self.hyper.scaled, scale, 1.0), self._warm, rough)

@@ -74,6 +74,6 @@ def bambi_predict(model: Any, estimate: xr.Dataset, data: Any) -> xr.Dataset:
     )
     found = model.predict(xr.DataTree.from_dict({"posterior": posterior}), data=data, inplace=False)
     parent = model.family.likelihood.parent
-    parent = model.components[parent].alias or parent
+    parent = model.parameters[parent].alias or parent
     mean = found["posterior"][parent].isel(chain=0, draw=0, drop=True)
     return xr.Dataset({get_aliased_name(model.response_term): mean})
