@@ -214,3 +214,17 @@ def quantile_between(
             below > 0.5, law.isf(above - levels * (above - beyond), *arguments), values
         )
     return np.asarray(values)
+
+
+class OutOfTrials(Family):
+    """Counts out of a known number of trials. A single trial fixes its own variance."""
+
+    trials: Any
+
+    @property
+    def single_trial(self) -> bool:
+        return bool(np.all(self.trials <= 1))
+
+    @property
+    def may_be_overdispersed(self) -> bool:
+        return not self.single_trial

@@ -9,7 +9,7 @@ import scipy
 from scipy import special
 
 from ..matrices import Array
-from .base import ExponentialFamily, Family
+from .base import ExponentialFamily, Family, OutOfTrials
 
 
 def softplus(x: Array) -> Array:
@@ -25,18 +25,10 @@ class _Counts(ExponentialFamily):
 
 
 @dataclass(frozen=True)
-class Binomial(_Counts):
+class Binomial(OutOfTrials, _Counts):
     """The predictor is the logit of the success probability. One trial is Bernoulli."""
 
     trials: Any
-
-    @property
-    def single_trial(self) -> bool:
-        return bool(np.all(self.trials <= 1))
-
-    @property
-    def may_be_overdispersed(self) -> bool:
-        return not self.single_trial
 
     def constant(self, y: Array) -> Any:
         if np.all(self.trials == 1):

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from ..matrices import Array
-from .base import TINY, ExponentialFamily, Family, half_squared_distances
+from .base import TINY, ExponentialFamily, Family, OutOfTrials, half_squared_distances
 from .continuous import HALF_LOG_2PI
 from .counts import Binomial
 
@@ -31,20 +31,12 @@ class VectorFamily(Family):
 
 
 @dataclass(frozen=True)
-class Multinomial(VectorFamily, ExponentialFamily):
+class Multinomial(OutOfTrials, VectorFamily, ExponentialFamily):
     """The predictors are log-probabilities up to a constant. One trial is categorical."""
 
     trials: Array
 
     discrete = True
-
-    @property
-    def single_trial(self) -> bool:
-        return bool(np.all(self.trials <= 1))
-
-    @property
-    def may_be_overdispersed(self) -> bool:
-        return not self.single_trial
 
     @property
     def freedom(self) -> int:
