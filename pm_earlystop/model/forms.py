@@ -20,15 +20,18 @@ from .distributions import is_hinge
 from .graph import Expression, stripped
 from .tape import evaluate
 
+LEAST_MEAN = 1e-300
+"""Stands in for a mean of zero, which has no logarithm."""
+
 LINKS: dict[str, Callable[[Expression], Expression]] = {
     "identity": lambda mean: mean,
-    "log": lambda mean: pt.log(mean + 1e-300),
+    "log": lambda mean: pt.log(mean + LEAST_MEAN),
     "logit": lambda mean: pt.log(mean) - pt.log1p(-mean),
     "probit": lambda mean: -np.sqrt(2) * pt.erfcinv(2 * mean),
     "cloglog": lambda mean: pt.log(-pt.log1p(-mean)),
     "inverse": pt.reciprocal,
     "softplus": lambda mean: mean + pt.log(-pt.expm1(-mean)),
-    "softmax": lambda shares: pt.log(pt.maximum(shares, 1e-300)),
+    "softmax": lambda shares: pt.log(pt.maximum(shares, LEAST_MEAN)),
 }
 
 _INVERSE_OPS = {"log": ps.Exp, "logit": ps.Sigmoid, "softplus": ps.Softplus}

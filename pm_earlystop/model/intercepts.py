@@ -6,7 +6,7 @@ from pymc.distributions import transforms
 from ..core import matrices
 from ..core.errors import ModelError
 from ..core.matrices import Array
-from .forms import LINKS, peeled
+from .forms import LEAST_MEAN, LINKS, peeled
 from .frame import stacked
 from .graph import Expression
 from .outcomes import Outcome
@@ -90,7 +90,7 @@ def shifting(probe: Probe, predictors: list[tuple[Dual, int]]) -> set[str]:
     )
 
     # Rows with no exposure do not move with anything.
-    alive = np.concatenate([np.ravel(dual.value) != np.log(1e-300) for dual in duals])
+    alive = np.concatenate([np.ravel(dual.value) != np.log(LEAST_MEAN) for dual in duals])
     slot = slot[alive]
 
     def centered(columns: Array) -> Array:
