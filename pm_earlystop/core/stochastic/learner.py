@@ -1,6 +1,6 @@
 """Passes of SGD over one problem: preparing its rows, choosing the first rate, running."""
 
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -170,12 +170,15 @@ class Learner:
             self.outcomes[3][places],
             self.rng.permutation(self.sample),
         )
-        # Each row's loss is taken before it is learned from, by scoring the half not yet seen.
+        # Two thirds of the batch are learned from, and the rest stand for all other rows.
         seen, unseen = (
             order[: max(order.size * 2 // 3, 1)],
             np.isin(self.sample, order[order.size * 2 // 3 :]),
         )
+        # The rows learned from count for their share of the objective, as their penalty does.
+        share = seen.size / self.count if self.penalty else 0.0
 
+        @cache
         def costs(rate: float) -> Array:
             self.reset()
             self.sweep(rate, among=seen)
@@ -183,11 +186,9 @@ class Learner:
             losses = -likelihood.pointwise(
                 offset + matrix @ weights + self.columns[places] @ fitted
             )
-            # The rows learned from count for their share of the objective, as their penalty does.
-            share = seen.size / self.count if self.penalty else 0.0
-            shared = share * losses[~unseen].mean() if share else 0.0
+            learned = share * losses[~unseen].mean() if share else 0.0
             penalty = self.penalty * np.sum((weights * self.units) ** 2) / 2
-            return (1 - share) * losses[unseen] + shared + penalty
+            return (1 - share) * losses[unseen] + learned + penalty
 
         def better(new: Array, old: Array) -> bool:
             """By three standard errors: on sparse rows a batch holds little but noise."""
