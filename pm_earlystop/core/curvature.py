@@ -159,8 +159,10 @@ class Eigen(Curvature):
         return np.asarray(shrunk @ function(self.values) + fitted)
 
     def _filtered_probes(self, function: Filter) -> Array:
-        signs = np.random.default_rng(self.seed).choice([-1.0, 1.0], (PROBES, self.values.size))
-        return self.expand(signs * function(self.values))
+        signs = np.random.default_rng(self.seed).choice(
+            [-1.0, 1.0], (PROBES, self.information.size)
+        )
+        return self.expand(self.project(signs) * function(self.values))
 
 
 def _graded(diagonal: Array) -> bool:

@@ -13,13 +13,18 @@ _CHUNK = 2**19
 
 
 def inverse_root(matrix: Array) -> Array:
-    """``B`` such that ``BB'`` is the pseudo-inverse of a positive semi-definite matrix."""
+    """``B`` such that ``BB'`` is the pseudo-inverse of a positive semi-definite matrix.
+
+    It is the one root that does not depend on which eigenvectors LAPACK picks, so neither do draws.
+    """
     scale = np.sqrt(np.maximum(np.diag(matrix), 1e-300))
     if len(matrix) <= 1:
         return np.asarray((matrix > 1e-300) / scale)
     values, vectors = np.linalg.eigh(np.nan_to_num(matrix / np.outer(scale, scale)))
     kept = values > 1e-14
-    return np.asarray(vectors * kept / np.sqrt(np.where(kept, values, 1.0)) / scale[:, None])
+    return np.asarray(
+        vectors[:, kept] / np.sqrt(values[kept]) @ vectors[:, kept].T / scale[:, None]
+    )
 
 
 def weigh(root: Matrix, columns: Array) -> Array:

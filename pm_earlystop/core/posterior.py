@@ -15,7 +15,8 @@ from .matrices import Array
 from .state import State
 
 _GRID = 160
-_TAIL_DF = 5
+_TAIL_DF = 2
+"""A noise or group sd that may be near zero has a long tail in its log, which this must cover."""
 
 
 @dataclass(frozen=True)

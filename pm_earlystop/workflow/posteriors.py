@@ -135,6 +135,8 @@ def _laplace(
         points = 128 if mode.size <= 3 else points
     elif not problem.affine:
         points = max(points // 2, min(points, 64))
+    # More draws at the same few points would leave the hyperparameters' error where it was.
+    points *= 2 ** max(int(np.log2(count / 1000)), 0)
     if not spread.any():
         points, pool = 1, count if problem.quadratic else pool
     with progress("Drawing from the posterior", points * 3 // 2, job.progressbar) as advance:

@@ -229,3 +229,25 @@ def test_the_centered_model_keeps_its_labels_and_samples(demo):
     )
     centered.set_data("X", np.zeros((221, 64)))
     assert model["X"].get_value().any()
+
+
+@pytest.mark.parametrize("route", ["exact", "laplace"])
+def test_draws_do_not_depend_on_the_signs_of_eigenvectors(route, monkeypatch):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(10, 16)) + 1
+    y = x[:, :3].sum(1) + rng.normal(size=10)
+
+    def draws():
+        with pm.Model():
+            intercepts = pm.Normal("a", 0, 2) + pm.Normal("c") * x[:, 0]
+            mean = intercepts + x @ pm.Normal("b", shape=16)
+            pm.Normal("y", mean, pm.HalfNormal("sigma", 2), observed=y)
+            return pes.study(posterior=route, shrink="b", replicates=0, random_seed=0)["posterior"]
+
+    def flipped(matrix, eigh=np.linalg.eigh):
+        values, vectors = eigh(matrix)
+        return values, vectors * (-1) ** np.arange(1, values.size + 1)
+
+    expected = draws()
+    monkeypatch.setattr(np.linalg, "eigh", flipped)
+    xr.testing.assert_allclose(draws(), expected, atol=1e-6)
