@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.matrices import Array
+from ..core.linalg.matrices import Array
 
 
 @dataclass(frozen=True)

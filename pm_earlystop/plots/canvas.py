@@ -14,7 +14,7 @@ from arviz_base.labels import BaseLabeller
 from arviz_plots import PlotCollection
 
 from ..core.errors import ModelError
-from ..core.matrices import Array
+from ..core.linalg.matrices import Array
 from .axes import LINEAR, Scale
 
 _LONGEST_LABEL = 44

@@ -7,7 +7,7 @@ import xarray as xr
 from arviz_plots import PlotCollection
 
 from ..core.errors import ModelError
-from ..core.matrices import Array
+from ..core.linalg.matrices import Array
 from ..results.tree import require
 from .canvas import Canvas, PlotOptions
 from .shared import GRAY

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..core.matrices import Array
+from ..core.linalg.matrices import Array
 
 
 def storable(name: str) -> str:

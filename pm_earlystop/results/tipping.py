@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import xarray as xr
 
-from ..core.matrices import Array
+from ..core.linalg.matrices import Array
 
 NEARBY = 3.0
 """A prior this many times narrower or wider than the user's counts as a reasonable alternative."""

@@ -7,15 +7,15 @@ from typing import Any, Unpack
 import numpy as np
 import xarray as xr
 
+from ..core.checks.verdicts import error_curve
 from ..core.errors import ModelError
-from ..core.matrices import Array
-from ..core.verdicts import error_curve
-from ..model.reading import graph_of
+from ..core.linalg.matrices import Array
+from ..model.problem.reading import graph_of
 from ..results.labels import table, text
-from . import simulation
-from .job import Job, Options
-from .posteriors import reference_posterior
-from .runtime import public, warn, whole_number
+from .shared import simulation
+from .shared.job import Job, Options
+from .shared.posteriors import reference_posterior
+from .shared.runtime import public, warn, whole_number
 
 
 @public

@@ -7,20 +7,20 @@ from typing import Any, Unpack
 import numpy as np
 import xarray as xr
 
-from ..core.driver import Path
-from ..core.matrices import Array
-from ..core.verdicts import BAND, error_curve, judge
-from ..model.frame import rows_of
+from ..core.checks.verdicts import BAND, error_curve, judge
+from ..core.linalg.matrices import Array
+from ..core.path.driver import Path
+from ..model.priors.frame import rows_of
 from ..results.labels import table, text
 from ..results.tree import extended
-from . import simulation
-from .arviz_groups import evaluate_draws
 from .comparison import comparison_groups
-from .draws import Posterior
 from .fitting import fit_result, kept_iterates
-from .job import Job, Options
-from .posteriors import reference_posterior
-from .runtime import Seed, public, seed_from, stream, warn, whole_number
+from .shared import simulation
+from .shared.arviz_groups import evaluate_draws
+from .shared.draws import Posterior
+from .shared.job import Job, Options
+from .shared.posteriors import reference_posterior
+from .shared.runtime import Seed, public, seed_from, stream, warn, whole_number
 
 LOSS_ROWS = 30_000
 """Beyond this many rows, the loss is summed over a random subset and scaled up."""

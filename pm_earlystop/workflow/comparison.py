@@ -5,19 +5,19 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ..core.driver import Path
-from ..core.map_solver import default_scales, mode_state
-from ..core.matching import distance, matched_scale
-from ..core.matrices import Array
-from ..core.state import State
-from ..core.watch import Stop
+from ..core.geometry.matching import distance, matched_scale
+from ..core.linalg.matrices import Array
+from ..core.modes.scales import default_scales, mode_state
+from ..core.path.driver import Path
+from ..core.path.rule import Stop
+from ..core.problem.state import State
 from ..results.labels import table
 from ..results.tree import extended, settings_of
 from .fitting import image_views, kept_iterates, path_groups, room_for
-from .images import residual_group
-from .job import Job
 from .priors import map_groups
-from .runtime import progress, public
+from .shared.images import residual_group
+from .shared.job import Job
+from .shared.runtime import progress, public
 
 MOST_COMPARED = 120
 

@@ -6,13 +6,13 @@ from typing import Any, Unpack
 import numpy as np
 import xarray as xr
 
-from ..core.driver import KEPT_ENTRIES, Path
-from ..core.matching import matched_scale
-from ..core.watch import Stop
+from ..core.geometry.matching import matched_scale
+from ..core.path.driver import KEPT_ENTRIES, Path
+from ..core.path.rule import Stop
 from ..results.labels import table, text
-from .images import residual_group
-from .job import Job, Options
-from .runtime import public, warn
+from .shared.images import residual_group
+from .shared.job import Job, Options
+from .shared.runtime import public, warn
 
 
 @public

@@ -8,20 +8,20 @@ from typing import Any, Unpack
 import numpy as np
 import xarray as xr
 
-from ..core.driver import run
+from ..core.checks.lack_of_fit import curvature_p_value
 from ..core.errors import ModelError
-from ..core.lack_of_fit import curvature_p_value
-from ..core.likelihood import Likelihood
-from ..core.map_solver import newton
-from ..core.matrices import Array
-from ..core.methods import Method
+from ..core.linalg.matrices import Array
+from ..core.modes.scales import newton
 from ..core.parallel import gather
-from ..core.splits import group_codes, split, strata, stratified_order
-from ..model.coordinates import Coordinates
-from ..model.reading import hold
+from ..core.path.driver import run
+from ..core.path.methods import Method
+from ..core.path.splits import group_codes, split, strata, stratified_order
+from ..core.problem.likelihood import Likelihood
+from ..model.problem.coordinates import Coordinates
+from ..model.problem.reading import hold
 from ..results.labels import table, text
-from .job import Job, Options
-from .runtime import progress, public, stream, warn, whole_number
+from .shared.job import Job, Options
+from .shared.runtime import progress, public, stream, warn, whole_number
 
 ESTIMATORS = ("mle", "early_stop", "map")
 NOTABLE_LOSS = 0.01

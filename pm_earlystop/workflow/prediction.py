@@ -7,13 +7,14 @@ import pandas as pd
 import xarray as xr
 
 from ..core.errors import ModelError
-from ..model import bambi, prediction
-from ..model.outcomes import read_outcomes
-from ..model.reading import graph_of
+from ..model.graph import bambi
+from ..model.outcomes.reader import read_outcomes
+from ..model.predict import means as prediction
+from ..model.problem.reading import graph_of
 from ..results import tree
 from ..results.labels import Labels
-from .job import stored_values
-from .runtime import public
+from .shared.job import stored_values
+from .shared.runtime import public
 
 
 @public

@@ -8,10 +8,10 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from ..core.closed_form import FilteredState
-from ..core.driver import KEPT_ENTRIES
 from ..core.errors import ModelError
-from ..core.map_solver import (
+from ..core.linalg.matrices import Array
+from ..core.memory import require_memory
+from ..core.modes.scales import (
     MapPath,
     default_scales,
     mode_at_level,
@@ -19,15 +19,15 @@ from ..core.map_solver import (
     mode_stats,
     solve_scales,
 )
-from ..core.matrices import Array
-from ..core.memory import require_memory
-from ..core.methods import SGD, GradientAscent, GradientFlow
-from ..model import surgery
+from ..core.path.driver import KEPT_ENTRIES
+from ..core.path.methods import SGD, GradientAscent, GradientFlow
+from ..core.problem.linear_gaussian import FilteredState
+from ..model.rebuild import models as surgery
 from ..results.labels import table
 from ..results.tree import settings_of
-from . import choices
-from .job import Job, Options
-from .runtime import progress, public, warn
+from .shared import choices
+from .shared.job import Job, Options
+from .shared.runtime import progress, public, warn
 
 MOST_SCALES = 10_000
 

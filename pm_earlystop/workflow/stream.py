@@ -10,16 +10,16 @@ from typing import Any, Unpack
 import numpy as np
 import xarray as xr
 
-from ..core import matrices
 from ..core.errors import ModelError
-from ..core.matrices import Array
-from ..core.stochastic import rows
-from ..model.new_data import NewRows
+from ..core.linalg import matrices
+from ..core.linalg.matrices import Array
+from ..core.online import rows
+from ..model.predict.new_rows import NewRows
 from ..results import tree
 from ..results.labels import element_labels, storable, table, text
-from . import choices
-from .job import Job, Options, different_model
-from .runtime import public
+from .shared import choices
+from .shared.job import Job, Options, different_model
+from .shared.runtime import public
 
 STREAM_VERSION = 1
 _BINS = 512
@@ -132,7 +132,7 @@ class Stream:
         ``data`` maps ``pm.Data`` names to values. The outcome goes under the name of its
         ``pm.Data``, or under its own. A chunk that is refused leaves the stream as it was.
         """
-        from ..core.stochastic.kernels import follow
+        from ..core.online.kernels import follow
 
         state, rates = self._state, _NO_RATES
         block, offset, matrix = self._rows.design(data)

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ..model.new_data import NewRows
+from ..model.predict.new_rows import NewRows
 from ..results.labels import table
 from ..results.tree import extended, settings_of
 from .fitting import kept_iterates
-from .job import Job
-from .runtime import public, warn
+from .shared.job import Job
+from .shared.runtime import public, warn
 
 
 @public

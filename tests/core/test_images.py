@@ -11,7 +11,7 @@ from scipy import optimize, signal, sparse, special, stats
 from skimage import data, restoration, transform
 
 import pm_earlystop as pes
-from pm_earlystop.core.convolution import Convolution
+from pm_earlystop.core.linalg.convolution import Convolution
 
 BELL = np.outer(*[stats.norm.pdf(np.arange(-5, 6), scale=1.5)] * 2)
 

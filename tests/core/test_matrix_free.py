@@ -9,11 +9,11 @@ from helpers import design, regression, simulate
 from scipy import sparse
 
 import pm_earlystop as pes
-from pm_earlystop.core import precision
-from pm_earlystop.core.driver import run
-from pm_earlystop.core.map_solver import solve_scales
-from pm_earlystop.core.matching import matched_scale
-from pm_earlystop.model.reading import Reading
+from pm_earlystop.core.geometry.matching import matched_scale
+from pm_earlystop.core.modes.scales import solve_scales
+from pm_earlystop.core.path.driver import run
+from pm_earlystop.core.problem import precision
+from pm_earlystop.model.problem.reading import Reading
 
 
 @pytest.mark.parametrize("family", ["normal", "bernoulli", "poisson"])

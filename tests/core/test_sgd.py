@@ -8,8 +8,8 @@ from scipy import sparse
 from zoo import ZOO
 
 import pm_earlystop as pes
-from pm_earlystop.core.stochastic.learner import Learner
-from pm_earlystop.model.reading import Reading
+from pm_earlystop.core.online.learner import Learner
+from pm_earlystop.model.problem.reading import Reading
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ import pytensor.tensor as pt
 import pytest
 from scipy import optimize, sparse
 
-from pm_earlystop.core.matrices import dense
-from pm_earlystop.model.tape import Dual, Order, Tape
+from pm_earlystop.core.linalg.matrices import dense
+from pm_earlystop.model.graph.tape import Dual, Order, Tape
 
 RNG = np.random.default_rng(0)
 M, BATCH = RNG.normal(size=(3, 3)), RNG.normal(size=(4, 2, 3))

@@ -10,7 +10,7 @@ from helpers import PYTHON, find_map
 from zoo import ZOO
 
 import pm_earlystop as pes
-from pm_earlystop.model.reading import Reading
+from pm_earlystop.model.problem.reading import Reading
 
 pytestmark = pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
 

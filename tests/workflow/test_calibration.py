@@ -12,7 +12,7 @@ from distributed import Client, LocalCluster
 from helpers import design, divergence, predictors, regression, simulate
 
 import pm_earlystop as pes
-from pm_earlystop.workflow.runtime import stream
+from pm_earlystop.workflow.shared.runtime import stream
 
 X, SLOPES = design(np.random.default_rng(0), 80, 12)
 TRUTH = {"a": 0.3, "b": SLOPES}

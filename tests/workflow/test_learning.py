@@ -6,8 +6,8 @@ from helpers import regression
 from scipy import stats
 
 import pm_earlystop as pes
-from pm_earlystop.core.splits import split
-from pm_earlystop.model.reading import Reading
+from pm_earlystop.core.path.splits import split
+from pm_earlystop.model.problem.reading import Reading
 
 RNG = np.random.default_rng(0)
 X, NOISE = RNG.normal(size=(1500, 40)), RNG.normal(size=1500)

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import special
 
-from ..matrices import Array
+from ..linalg.matrices import Array
 
 TINY = 1e-300
 _SCORES, _SCORE_WEIGHTS = special.roots_hermitenorm(20)

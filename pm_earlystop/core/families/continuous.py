@@ -7,7 +7,7 @@ import numpy as np
 import scipy
 from scipy import special
 
-from ..matrices import Array
+from ..linalg.matrices import Array
 from .base import ExponentialFamily, Family
 
 HALF_LOG_2PI = 0.5 * np.log(2 * np.pi)

@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 from scipy import special
 
-from ..matrices import Array
+from ..linalg.matrices import Array
 from .base import ExponentialFamily, Family, OutOfTrials
 
 

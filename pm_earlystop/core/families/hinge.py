@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..matrices import Array
+from ..linalg.matrices import Array
 from .base import Family, half_squared_distances
 
 ROUNDING = 1e-3

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..matrices import Array
+from ..linalg.matrices import Array
 from .base import TINY, expectation, quantile_between
 from .links import Wrapper
 

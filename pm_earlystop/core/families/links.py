@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from ..matrices import Array
+from ..linalg.matrices import Array
 from .base import Family
 from .counts import Poisson, softplus
 

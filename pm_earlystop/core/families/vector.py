@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import special
 
-from ..matrices import Array
+from ..linalg.matrices import Array
 from .base import TINY, ExponentialFamily, Family, OutOfTrials, half_squared_distances
 from .continuous import HALF_LOG_2PI
 from .counts import Binomial

@@ -1,0 +1,1 @@
+"""Judging a path: against modes, posterior draws, replicates and held-out rows."""

@@ -1,1 +1,0 @@
-"""The geometry of positive quantities, in which the centred prior is an entropy."""

@@ -1,0 +1,1 @@
+"""Linear algebra and line searches, with no statistics in them."""

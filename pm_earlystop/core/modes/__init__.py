@@ -1,0 +1,1 @@
+"""Optimisers: the maximum likelihood, posterior modes, and marginal modes."""

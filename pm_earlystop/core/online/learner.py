@@ -1,0 +1,208 @@
+"""Passes of SGD over one problem: preparing its rows, choosing the first rate, running."""
+
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ..errors import ModelError
+from ..linalg.matrices import Array, column_squares, is_operator, scale_columns, take_rows
+from ..problem.predictors import Affine
+from ..problem.problem import Problem
+from . import rows
+
+SAMPLE = 1000
+"""The least batch. Large problems use a fiftieth of their rows, so that rare columns recur."""
+BLOCK = 64
+"""Rows of a large problem are visited in blocks of this many, which keeps them in cache."""
+_SPREAD = 100.0
+"""Columns whose mean squares differ by more than this factor are evened out."""
+
+
+class Learner:
+    """The weights here are positions over ``units``, and a column's penalty follows its unit.
+
+    With ``penalty`` zero the units are 1, because they would change the path's metric.
+    """
+
+    def __init__(self, problem: Problem, penalty: float, rng: np.random.Generator) -> None:
+        predictor = problem.predictor
+        if not isinstance(predictor, Affine) or is_operator(predictor.slopes.shrunk):
+            raise ModelError(
+                "SGD needs a predictor that is a dense or sparse matrix times the parameters. Use "
+                'method="flow".'
+            )
+        self.problem, self.penalty, self.rng = problem, penalty, rng
+        self.block = block = rows.only_block(problem.likelihood)
+        self.count, matrix, columns = block.rows, predictor.slopes.shrunk, predictor.slopes.fitted
+        batch = min(self.count, max(SAMPLE, self.count // 50))
+        self.sample = np.sort(rng.choice(self.count, batch, replace=False))
+        places = self._places(self.sample)
+        self.coupling = np.zeros((predictor.n_fitted, predictor.n_shrunk))
+        if not sparse.issparse(matrix):
+            self.coupling = problem.start.information.coupling
+            matrix = matrix - columns @ self.coupling
+        self.outcomes = rows.outcomes(block, problem.start.eta)
+        typical = problem.likelihood.take(self.sample)[0].root(problem.start.eta[places])
+        self.bend = float(np.mean((typical if typical.ndim == 1 else typical.diagonal()) ** 2))
+        if not block.family.calibrated:
+            # A hinge's curvature is all at its corner, and its margin is of size 1.
+            self.bend = 1.0
+        self.units, self.relief = np.ones(predictor.n_shrunk), np.zeros(0)
+        if penalty:
+            self._even_out(take_rows(matrix, places))
+        self.matrix = scale_columns(matrix, self.units)
+        self.row_squares = max(
+            column_squares(take_rows(self.matrix, places)).sum() / places.size, 1e-300
+        )
+        # As in Bottou's program, intercepts move slowly, since every row moves them.
+        share = 0.02 if sparse.issparse(matrix) else 1 / predictor.n_shrunk
+        self.fitted_units = np.sqrt(
+            share * self.row_squares / np.maximum(np.mean(columns**2, axis=0), 1e-300)
+        )
+        self.columns = np.ascontiguousarray(columns * self.fitted_units)
+        self._mix()
+        self.reset()
+
+    def _places(self, observations: Array) -> Array:
+        return (observations[:, None] * self.block.width + np.arange(self.block.width)).ravel()
+
+    def _even_out(self, sample: Any) -> None:
+        """Shrink the columns that dwarf the rest, and give back the penalty that adds."""
+        seen = np.full(self.units.size, float(sample.shape[0]))
+        if sparse.issparse(sample):
+            seen = np.bincount(sample.tocsr().indices, minlength=self.units.size)
+        squares = column_squares(sample) / np.maximum(seen, 1)
+        if not squares.any():
+            return
+        smallest = (
+            np.median(squares[squares > 0])
+            if sparse.issparse(sample)
+            else squares[squares > 1e-20 * squares.max()].min()
+        )
+        target = max(smallest, self.penalty / self.bend)
+        if squares.max() > _SPREAD * target:
+            self.units = np.sqrt(target / np.maximum(squares, target))
+            self.relief = self.penalty * (1 - self.units**2) * sample.shape[0] / np.maximum(seen, 1)
+
+    def _mix(self) -> None:
+        """Blocks are fair only if the rows are already in random order; if not, shuffle rows."""
+        self.stride = 1
+        if self.count >= 200 * BLOCK:
+            whole = self.count // BLOCK * BLOCK
+            y = self.outcomes[1][:whole, 0]
+            between = y.reshape(-1, BLOCK).mean(axis=1).var() * BLOCK
+            self.stride = BLOCK if between <= 1.3 * y.var() else 1
+
+    def reset(self) -> None:
+        size, fitted = self.units.size, self.fitted_units.size
+        self.weights = np.zeros(size), np.zeros(size), np.zeros(fitted), np.zeros(fitted)
+        self.clock = np.array([0.0, 1.0, 0.0, 0.0])
+
+    def restart_average(self) -> None:
+        self.weights[1][:], self.weights[3][:], self.clock[2:] = 0.0, 0.0, 0.0
+
+    def sweep(
+        self,
+        rate: float,
+        decay: float = 0.0,
+        power: float = 1.0,
+        average_from: float = np.inf,
+        among: Array | None = None,
+    ) -> None:
+        """One pass in random order, over all the rows or ``among`` some."""
+        from .kernels import sweep
+
+        stride = self.stride if among is None else 1
+        order = self.rng.permutation(np.arange(0, self.count, stride)) if among is None else among
+        schedule = np.array([rate, decay, power, self.penalty, average_from], float)
+        sweep(
+            self._design,
+            self.columns,
+            self.outcomes,
+            order,
+            stride,
+            schedule,
+            self.weights,
+            self.relief,
+            self.clock,
+        )
+
+    @cached_property
+    def _design(self) -> Any:
+        return rows.design(self.matrix)
+
+    def _current(self) -> tuple[Array, Array]:
+        """The fitted and shrunk weights: their average, if one has been started."""
+        (scaled, lag, fitted, fitted_sum), (_, factor, factors, averaged) = self.weights, self.clock
+        if averaged:
+            return fitted_sum / averaged, (factors * scaled - lag) / averaged
+        return fitted, factor * scaled
+
+    def point(self) -> tuple[Array, Array]:
+        """The problem's fitted coordinates and position."""
+        fitted, weights = self._current()
+        position = weights * self.units
+        return (
+            self.problem.start.fitted + fitted * self.fitted_units - self.coupling @ position,
+            position,
+        )
+
+    def weights_rate(self) -> float:
+        """The rate at which the first updates are the size of the expected final weights.
+
+        Those are the prior's size, or what gives a typical row a predictor of one noise sd.
+        """
+        by_data = 1 / (self.bend * self.row_squares)
+        if not self.penalty:
+            return by_data
+        by_prior = np.sqrt(
+            self.units.size / (self.penalty * self.count) / (self.bend * self.row_squares)
+        )
+        return float(min(by_data, by_prior))
+
+    def searched_rate(self) -> float:
+        """Halve or double the rate while one pass over a small batch ends clearly better."""
+        likelihood, places = self.problem.likelihood.take(self.sample)
+        matrix, offset, order = (
+            take_rows(self.matrix, places),
+            self.outcomes[3][places],
+            self.rng.permutation(self.sample),
+        )
+        # Two thirds of the batch are learned from, and the rest stand for all other rows.
+        seen, unseen = (
+            order[: max(order.size * 2 // 3, 1)],
+            np.isin(self.sample, order[order.size * 2 // 3 :]),
+        )
+        # The rows learned from count for their share of the objective, as their penalty does.
+        share = seen.size / self.count if self.penalty else 0.0
+
+        @cache
+        def costs(rate: float) -> Array:
+            self.reset()
+            self.sweep(rate, among=seen)
+            fitted, weights = self._current()
+            losses = -likelihood.pointwise(
+                offset + matrix @ weights + self.columns[places] @ fitted
+            )
+            learned = share * losses[~unseen].mean() if share else 0.0
+            penalty = self.penalty * np.sum((weights * self.units) ** 2) / 2
+            return (1 - share) * losses[unseen] + learned + penalty
+
+        def better(new: Array, old: Array) -> bool:
+            """By three standard errors: on sparse rows a batch holds little but noise."""
+            gain = old - new
+            if not np.isfinite(gain).all():
+                return not np.isfinite(old).all()
+            return bool(gain.mean() > 3 * gain.std() / np.sqrt(gain.size))
+
+        rate = self.weights_rate() / 4
+        here = costs(rate)
+        factor = 2.0 if costs(2 * rate).mean() < here.mean() else 0.5
+        for _ in range(8):
+            if not better(there := costs(rate * factor), here):
+                break
+            rate, here = rate * factor, there
+        self.reset()
+        return rate

@@ -1,0 +1,1 @@
+"""Truncated fits: the driver, its methods and its stopping rules."""

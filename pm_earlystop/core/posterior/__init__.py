@@ -1,0 +1,1 @@
+"""Every way of drawing from a posterior, with its diagnostics."""

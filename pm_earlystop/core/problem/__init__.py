@@ -1,0 +1,1 @@
+"""A likelihood in whitened coordinates, its states and its curvature."""

@@ -1,0 +1,121 @@
+"""The observed variables as one function of a flat predictor."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ..families import Family
+from ..linalg.matrices import Array, Matrix
+
+
+@dataclass(frozen=True)
+class Block:
+    """One observed variable. ``y`` may carry a leading axis of replicated data sets."""
+
+    name: str
+    family: Family
+    y: Array
+
+    @cached_property
+    def rows(self) -> int:
+        return int(self.y.shape[-1 - len(self.family.shape)])
+
+    @cached_property
+    def width(self) -> int:
+        return self.family.shape[0] if self.family.shape else 1
+
+
+class Likelihood:
+    """Blocks laid end to end. Predictors ``eta`` may carry leading axes."""
+
+    def __init__(self, blocks: Iterable[Block]) -> None:
+        self.blocks = tuple(blocks)
+        families = [block.family for block in self.blocks]
+        self._edges = np.cumsum([0, *(block.rows * block.width for block in self.blocks)])
+        self.size = int(self._edges[-1])
+        self.rows = sum(block.rows for block in self.blocks)
+        self.quadratic = all(family.quadratic for family in families)
+        self.scalar = not any(family.shape for family in families)
+        self.has_chi2 = all(family.has_chi2 for family in families)
+        self.has_deviance = all(family.has_deviance for family in families)
+        self.has_sampler = all(family.has_sampler for family in families)
+        self.single_trial = any(family.single_trial for family in families)
+        self.expected_chi2 = sum(block.rows * block.family.freedom for block in self.blocks)
+
+    def split(self, eta: Array) -> list[tuple[Block, Array]]:
+        """Each block with its part of the predictor, shaped by row."""
+        return [
+            (block, eta[..., a:b].reshape(*eta.shape[:-1], block.rows, *block.family.shape))
+            for block, a, b in zip(self.blocks, self._edges, self._edges[1:], strict=False)
+        ]
+
+    def _total(self, eta: Array, by_row: Callable[[Block, Array], Array]) -> Any:
+        return sum(by_row(block, part).sum(axis=-1) for block, part in self.split(eta))
+
+    def pointwise(self, eta: Array) -> Array:
+        return _chain([b.family.log_density(b.y, part) for b, part in self.split(eta)])
+
+    def loglik(self, eta: Array) -> Any:
+        return self._total(eta, lambda b, part: b.family.kernel(b.y, part)) + self._constant
+
+    @cached_property
+    def _constant(self) -> Any:
+        constants = (block.family.constant(block.y) for block in self.blocks)
+        return sum(each.sum(axis=-1) for each in constants if np.ndim(each))
+
+    def score(self, eta: Array) -> Array:
+        scores = [(b, b.family.score(b.y, part)) for b, part in self.split(eta)]
+        return _chain([s.reshape(*s.shape[:-2], -1) if b.family.shape else s for b, s in scores])
+
+    def root(self, eta: Array) -> Matrix:
+        """The square root of the Fisher weights: a vector, or block-diagonal for vector rows."""
+        roots = [block.family.root(part) for block, part in self.split(eta)]
+        if self.scalar:
+            return _chain(roots)
+        squares = [root if root.ndim == 3 else root[:, None, None] for root in roots]
+        parts = [
+            sparse.bsr_array((np.array(s), np.arange(len(s)), np.arange(len(s) + 1))).tocsr()
+            for s in squares
+        ]
+        return parts[0] if len(parts) == 1 else sparse.block_diag(parts, format="csr")
+
+    def chi2(self, eta: Array) -> Any:
+        return self._total(eta, lambda b, e: b.family.chi2(b.y, e)) if self.has_chi2 else np.nan
+
+    @cached_property
+    def saturated(self) -> Any:
+        if not self.has_deviance:
+            return np.nan
+        return sum(block.family.saturated(block.y).sum(axis=-1) for block in self.blocks)
+
+    def expected_deviance(self, eta: Array) -> Any:
+        return self._total(eta, lambda block, part: block.family.expected_deviance(part))
+
+    def divergence(self, truths: Array, fits: Array) -> Array:
+        """The Kullback-Leibler divergence of each fit (columns) from each truth (rows)."""
+        pairs = zip(self.split(truths), self.split(fits), strict=True)
+        total = sum(block.family.divergence(truth, fit) for (block, truth), (_, fit) in pairs)
+        return np.maximum(total, 0.0)
+
+    def simulate(self, eta: Array, rng: np.random.Generator) -> "Likelihood":
+        """The same families with outcomes drawn at ``eta``."""
+        return Likelihood(replace(b, y=b.family.sample(part, rng)) for b, part in self.split(eta))
+
+    def take(self, rows: Array) -> tuple["Likelihood", Array]:
+        """The likelihood of some rows, in increasing order, and their places in the predictor."""
+        rows, blocks, places, first = np.sort(rows), [], [], 0
+        for block, edge in zip(self.blocks, self._edges, strict=False):
+            own = rows[(rows >= first) & (rows < first + block.rows)] - first
+            first += block.rows
+            if own.size:
+                blocks.append(Block(block.name, block.family.take(own), block.y[own]))
+                places.append((edge + own[:, None] * block.width + np.arange(block.width)).ravel())
+        return Likelihood(blocks), np.concatenate(places)
+
+
+def _chain(parts: list[Array]) -> Array:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)

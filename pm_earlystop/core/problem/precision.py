@@ -1,0 +1,111 @@
+"""The posterior precision ``H + I / s²``, factorised in the way that suits its structure."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.sparse.linalg import splu
+
+from ..linalg.matrices import Array
+from .information import Information
+from .state import State
+
+
+class Precision(ABC):
+    def __init__(self, state: State, variance: float) -> None:
+        self.state, self.variance = state, variance
+        self.information = state.information
+
+    @abstractmethod
+    def solve(self, vector: Array) -> Array:
+        """Solve for one vector, or for several in rows."""
+
+    @abstractmethod
+    def log_det(self) -> float:
+        """``log det(I + s² H)``."""
+
+    @abstractmethod
+    def sample(self, count: int, rng: np.random.Generator) -> Array:
+        """Zero-mean normal draws, in rows."""
+
+
+class _Cholesky(Precision):
+    @cached_property
+    def _lower(self) -> Array:
+        matrix = self.information.matrix
+        return np.linalg.cholesky(matrix + np.diag(1 / self.variance + 1e-14 * np.diag(matrix)))
+
+    def solve(self, vector: Array) -> Array:
+        return np.asarray(linalg.cho_solve((self._lower, True), vector.T, check_finite=False).T)
+
+    def log_det(self) -> float:
+        return float(np.sum(np.log(self.variance * np.diag(self._lower) ** 2)))
+
+    def sample(self, count: int, rng: np.random.Generator) -> Array:
+        noise = rng.standard_normal((self.information.size, count))
+        return np.asarray(linalg.solve_triangular(self._lower, noise, lower=True, trans=1).T)
+
+
+class _SparseLU(Precision):
+    """Eliminates the least connected coordinates first, and the fitted ones last."""
+
+    def __init__(self, state: State, variance: float) -> None:
+        super().__init__(state, variance)
+        info = self.information
+        gram = info.sparse_gram
+        assert gram is not None
+        whole = gram + sparse.diags_array(1 / variance + 1e-14 * gram.diagonal())
+        cross = info.fitted_root.T @ info.cross
+        if info.n_fitted:
+            whole = sparse.block_array([[whole, cross.T], [cross, np.eye(info.n_fitted)]])
+        by_degree = np.argsort(np.diff(gram.indptr), kind="stable")
+        self.order = np.concatenate([by_degree, info.size + np.arange(info.n_fitted)])
+        whole = sparse.csr_array(whole)[self.order][:, self.order].tocsc()
+        self.lu = splu(whole, "NATURAL", diag_pivot_thresh=0, options={"SymmetricMode": True})
+        self.back = np.argsort(self.order)[: info.size]
+
+    def solve(self, vector: Array) -> Array:
+        padding = np.zeros((self.information.n_fitted, *vector.shape[:-1]))
+        return np.asarray(
+            self.lu.solve(np.concatenate([vector.T, padding])[self.order])[self.back].T
+        )
+
+    def log_det(self) -> float:
+        return float(np.log(self.lu.U.diagonal()).sum() + self.back.size * np.log(self.variance))
+
+    def sample(self, count: int, rng: np.random.Generator) -> Array:
+        noise = rng.standard_normal((self.order.size, count))
+        colored = self.lu.L @ (np.sqrt(self.lu.U.diagonal())[:, None] * noise)
+        return np.asarray(self.lu.solve(colored[self.lu.perm_r])[self.back].T)
+
+
+class _Spectral(Precision):
+    def solve(self, vector: Array) -> Array:
+        variance = self.variance
+        return self.state.curvature.apply(lambda v: 1 / (v + 1 / variance), vector, variance)
+
+    def log_det(self) -> float:
+        return float(self.state.curvature.trace(lambda v: np.log1p(self.variance * v)))
+
+    def sample(self, count: int, rng: np.random.Generator) -> Array:
+        noise, variance = rng.standard_normal((count, self.information.size)), self.variance
+        return self.state.curvature.apply(lambda v: (v + 1 / variance) ** -0.5, noise, variance)
+
+
+def _stays_sparse(information: Information) -> bool:
+    gram = information.sparse_gram
+    if gram is None or information.jacobian.information is not None:
+        return False
+    return bool(np.sum(np.diff(gram.indptr) > 12) <= 2000 or information.size <= 3000)
+
+
+def factorize(state: State, variance: float) -> Precision:
+    information = state.information
+    if state.problem.matrix_free or not information.explicit:
+        return _Spectral(state, variance)
+    if information.size > 400 and _stays_sparse(information):
+        return _SparseLU(state, variance)
+    if information.size <= max(300, min(1.5 * information.rows, 3000)):
+        return _Cholesky(state, variance)
+    return _Spectral(state, variance)

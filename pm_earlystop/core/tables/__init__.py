@@ -1,0 +1,1 @@
+"""Fitting the cells of a table to its margins."""

@@ -1,0 +1,1 @@
+"""Each prior as a centre and a metric."""

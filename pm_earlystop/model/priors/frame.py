@@ -1,0 +1,128 @@
+"""From whitened coordinates to the values of the free variables."""
+
+from collections.abc import Container, Hashable, Iterator, Mapping
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import spsolve
+
+from ...core.linalg import matrices
+from ...core.linalg.matrices import Array, Matrix
+from ..graph.tape import Dual
+from .prior import Prior, Values
+
+
+class Frame:
+    """Each moving variable is ``backward(center + shift + root @ white)``; the others are known.
+
+    A centre follows the variables that it depends on, so a group effect's coordinates are its
+    deviation from its mean, whichever way the hierarchy was written.
+    """
+
+    def __init__(
+        self,
+        priors: Mapping[str, Prior],
+        known: Values,
+        roots: Mapping[str, Matrix],
+        shifts: Values,
+        point: Values,
+    ) -> None:
+        self.known, self.roots, self.shifts = dict(known), roots, shifts
+        self.priors = {name: prior for name, prior in priors.items() if name in roots}
+        # Stand-in values serve expressions that ask a variable only for its shape.
+        self._base = {**point, **known}
+        self.origins = {
+            name: prior.center(self._base) + shifts.get(name, 0.0)
+            for name, prior in self.priors.items()
+            if prior.location is None or prior.parents.isdisjoint(roots)
+        }
+        """Centre plus shift, for variables whose centre does not move."""
+
+    def unconstrained(self, name: str, white: Array, values: Values) -> Array:
+        prior = self.priors[name]
+        origin = self.origins.get(name)
+        if origin is None:
+            origin = prior.center(values) + self.shifts.get(name, 0.0)
+        return np.asarray(origin + (self.roots[name] @ white).reshape(prior.shape))
+
+    def values(self, whites: Values) -> dict[str, Array]:
+        values = dict(self._base)
+        for name, prior in self.priors.items():
+            values[name] = prior.backward(self.unconstrained(name, whites[name], values), values)
+        return values
+
+    def many(self, whites: Values, count: int) -> dict[str, Array]:
+        """`values` for coordinates with a leading axis."""
+        values = {n: np.broadcast_to(v, (count, *np.shape(v))) for n, v in self._base.items()}
+        for name, prior in self.priors.items():
+            root = self.roots[name]
+            moved = (
+                whites[name] * root.diagonal()
+                if prior.elementwise
+                else matrices.times(root, whites[name])
+            )
+            moved = moved.reshape(count, *prior.shape)
+            moved += self._origins(name, values)
+            if prior.free.transform is not None:
+                pairs = zip(moved, rows_of(values), strict=True)
+                moved = np.stack([prior.backward(np.asarray(each), row) for each, row in pairs])
+            values[name] = moved
+        return values
+
+    def whiten(self, name: str, values: Values) -> Array:
+        """The coordinates of one variable, from values with a leading axis."""
+        prior, root, deviations = self.priors[name], self.roots[name], values[name]
+        if prior.free.transform is not None:
+            deviations = np.stack([prior.forward(row[name], row) for row in rows_of(values)])
+        deviations = (deviations - self._origins(name, values)).reshape(len(deviations), -1)
+        if prior.elementwise:
+            return np.asarray(deviations / root.diagonal())
+        if sparse.issparse(root):
+            return np.asarray(spsolve(root.tocsc(), deviations.T).T)
+        return np.linalg.lstsq(root, deviations.T)[0].T
+
+    def _origins(self, name: str, values: Values) -> Array:
+        if name in self.origins:
+            return self.origins[name]
+        centers = np.stack([self.priors[name].center(row) for row in rows_of(values)])
+        return centers + self.shifts.get(name, 0.0)
+
+    def duals(self, whites: Values, seeded: Container[str] | None = None) -> dict[str, Dual]:
+        """The values, with a Jacobian block for the coordinates of each ``seeded`` variable."""
+        duals = {name: Dual(value) for name, value in self._base.items()}
+        for name, prior in self.priors.items():
+            if name in self.origins:
+                center = Dual(self.origins[name])
+            else:
+                center = prior.location_tape.linearize(prior.graph.by_input(duals))[0]
+                center = Dual(
+                    center.value + self.shifts.get(name, 0.0), center.blocks, center.order
+                )
+            value = np.asarray(
+                center.value + (self.roots[name] @ whites[name]).reshape(prior.shape)
+            )
+            blocks: dict[Hashable, Matrix] = dict(center.blocks)
+            if seeded is None or name in seeded:
+                blocks[name] = self.roots[name]
+            duals[name] = prior.backward_dual(Dual(value, blocks, center.order), duals)
+        return duals
+
+    def zeros(self) -> dict[str, Array]:
+        return {name: np.zeros(root.shape[1]) for name, root in self.roots.items()}
+
+
+def rows_of(values: Values) -> Iterator[dict[str, Array]]:
+    """One point at a time, from values with a leading axis."""
+    for i in range(len(next(iter(values.values())))):
+        yield {name: each[i, ...] for name, each in values.items()}
+
+
+def stacked(duals: list[Dual], name: str, width: int) -> Matrix:
+    """One variable's Jacobian block over several outputs."""
+    parts = [d.blocks[name] if name in d.blocks else _zeros(np.size(d.value), width) for d in duals]
+    return parts[0] if len(parts) == 1 else matrices.join(parts, 0)
+
+
+def _zeros(rows: int, columns: int) -> Matrix:
+    small = rows * columns <= matrices.SMALL
+    return np.zeros((rows, columns)) if small else sparse.csr_array((rows, columns))

@@ -1,0 +1,277 @@
+"""Each free variable's prior as a centre and a metric on its unconstrained scale."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.shape_utils import change_dist_size
+from pymc.pytensorf import find_rng_nodes
+from scipy import sparse, special
+
+from ...core.errors import ModelError
+from ...core.linalg import matrices
+from ...core.linalg.matrices import Array, Matrix
+from ..graph.graph import Expression, Free, ModelGraph, substitute
+from ..graph.tape import Dual, Tape
+
+type Values = Mapping[str, Array]
+"""Values of free variables on their natural scale."""
+
+ONE_SD = special.ndtr(1.0)
+
+
+class Prior:
+    """``unconstrained = center + root @ white``, with ``white`` standard normal.
+
+    ``location`` is the centre as an expression, where other variables may move it. Every other
+    parent is in ``spread_parents``, and will be held.
+    """
+
+    gaussian = False
+    flat = False
+    elementwise = True
+    location: Expression | None = None
+
+    def __init__(
+        self, graph: ModelGraph, free: Free, potentials: Sequence[Expression] = ()
+    ) -> None:
+        self.graph, self.free, self.name = graph, free, free.name
+        self.potentials = list(potentials)
+        self.parents = graph.reaching([free.rv, *potentials]) - {free.name}
+        self.spread_parents = set(self.parents)
+        self.shape: tuple[int, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return int(np.prod(self.shape, dtype=int))
+
+    @property
+    def description(self) -> str:
+        if self.flat:
+            return "flat: one observation's worth"
+        return "normal" if self.gaussian else "normal stand-in"
+
+    def _tape(self, *outputs: Expression) -> Tape:
+        return Tape(outputs, self.graph.inputs)
+
+    def _to_unconstrained(self, natural: Expression) -> Expression:
+        transform = self.free.transform
+        return (
+            natural if transform is None else transform.forward(natural, *self.free.rv.owner.inputs)
+        )
+
+    def to_natural(self, unconstrained: Expression) -> Expression:
+        transform = self.free.transform
+        if transform is None:
+            return unconstrained
+        return transform.backward(unconstrained, *self.free.rv.owner.inputs)
+
+    @cached_property
+    def _forward(self) -> Tape:
+        return self._tape(self._to_unconstrained(self.free.value))
+
+    def forward(self, natural: Array, values: Values) -> Array:
+        return np.asarray(
+            self._forward(self.graph.by_input({**values, self.name: natural}))[0], float
+        )
+
+    @cached_property
+    def unconstrained(self) -> Expression:
+        return pt.tensor(dtype="float64", shape=self.shape)
+
+    @cached_property
+    def _backward(self) -> Tape:
+        return Tape([self.to_natural(self.unconstrained)], [self.unconstrained, *self.graph.inputs])
+
+    def _with(self, unconstrained: Any, values: Mapping[str, Any]) -> dict[Any, Any]:
+        return {self.unconstrained: unconstrained, **self.graph.by_input(values)}
+
+    def backward(self, unconstrained: Array, values: Values) -> Array:
+        if self.free.transform is None:
+            return unconstrained
+        return np.asarray(self._backward(self._with(unconstrained, values))[0])
+
+    def backward_dual(self, unconstrained: Dual, duals: Mapping[str, Dual]) -> Dual:
+        if self.free.transform is None:
+            return unconstrained
+        return self._backward.linearize(self._with(unconstrained, duals))[0]
+
+    @cached_property
+    def log_prior(self) -> Expression:
+        """The user's log prior of the natural value."""
+        own = pm.logp(self.free.rv, self.free.value, warn_rvs=False).sum()
+        return pt.add(own, *(potential.sum() for potential in self.potentials))
+
+    def _log_density_terms(self) -> list[Expression]:
+        free, jacobian = self.free, pt.zeros(())
+        if free.transform is not None:
+            jacobian = free.transform.log_jac_det(self.unconstrained, *free.rv.owner.inputs).sum()
+        return [
+            substitute(self.log_prior, {free.value: self.to_natural(self.unconstrained)}),
+            jacobian,
+        ]
+
+    @cached_property
+    def _log_density(self) -> Tape:
+        return Tape(self._log_density_terms(), [self.unconstrained, *self.graph.inputs])
+
+    def log_density(self, unconstrained: Array, values: Values, power: float = 1.0) -> float:
+        """The user's prior, raised to ``power``, on the unconstrained scale."""
+        own, jacobian = self._log_density(self._with(unconstrained, values))
+        return float(power * own + jacobian)
+
+    def support_point(self, values: Values) -> Array:
+        """A valid natural value. It also fixes the variable's shape."""
+        natural = self.graph.support_point(self.name, values)
+        unconstrained = self.forward(natural, values)
+        if not np.isfinite(unconstrained).all():
+            natural = self._valid_point(natural, values)
+            unconstrained = self.forward(natural, values)
+        self.shape = unconstrained.shape
+        return natural
+
+    def _valid_point(self, natural: Array, values: Values) -> Array:
+        """Under a transform such as ``ordered``, the prior's own centre is out of bounds."""
+        initval = self.free.initval
+        if initval is not None and not isinstance(initval, str | pt.Variable):
+            return np.broadcast_to(np.asarray(initval, float), natural.shape)
+        if natural.ndim:
+            count = natural.shape[-1]
+            for offsets in (np.linspace(-1, 1, count), natural * np.linspace(-0.5, 0.5, count)):
+                spread = np.asarray(natural + offsets)
+                if np.isfinite(self.log_density_at(spread, values)):
+                    return spread
+        raise ModelError(
+            f"The centre of the prior of `{self.name}` lies outside its transform's range. "
+            "Give the variable an initval."
+        )
+
+    def log_density_at(self, natural: Array, values: Values) -> float:
+        unconstrained = self.forward(natural, values)
+        self.shape = unconstrained.shape
+        return self.log_density(unconstrained, values)
+
+    @cached_property
+    def location_tape(self) -> Tape:
+        return self._tape(pt.broadcast_to(self.location, self.shape).astype("float64"))
+
+    def center(self, values: Values) -> Array:
+        if self.location is not None:
+            return np.asarray(self.location_tape(self.graph.by_input(values))[0])
+        return self.forward(self.support_point(values), values)
+
+    def root(self, values: Values) -> Matrix:
+        return matrices.diagonal(np.broadcast_to(self.widths(values), self.shape).ravel())
+
+    def widths(self, values: Values) -> Array:
+        """Each element's standard deviation, where `elementwise`."""
+        raise NotImplementedError
+
+    def flat_directions(self, values: Values) -> Array:
+        """Columns along which the prior is flat, though not flat everywhere."""
+        return np.zeros((self.size, 0))
+
+    def _locate(self, location: Expression, others: Sequence[Expression]) -> None:
+        self.location = location
+        self.spread_parents = self.graph.reaching(others)
+
+
+class FlatPrior(Prior):
+    flat = True
+
+    def widths(self, values: Values) -> Array:
+        return np.ones(self.shape)
+
+
+class LocationScale(Prior):
+    """A symmetric prior whose width is its scale times ``unit(*shapes)``."""
+
+    def __init__(
+        self,
+        graph: ModelGraph,
+        free: Free,
+        location: Any,
+        scale: Any,
+        *shapes: Any,
+        unit: Any = None,
+    ) -> None:
+        super().__init__(graph, free)
+        self._locate(location, [scale, *shapes])
+        self.scale = scale
+        self.gaussian, self._unit, self._spread = unit is None, unit, self._tape(scale, *shapes)
+
+    def widths(self, values: Values) -> Array:
+        scale, *shapes = self._spread(self.graph.by_input(values))
+        return np.asarray(scale, float) * (1.0 if self._unit is None else self._unit(*shapes))
+
+
+class Quantiles(Prior):
+    """Any other scalar prior: its median, and half the width of its central 68%."""
+
+    @cached_property
+    def _icdf(self) -> Tape | None:
+        level = pt.tensor(dtype="float64", shape=(1,) * len(self.shape))
+        try:
+            return Tape([pm.icdf(self.free.rv, level, warn_rvs=False)], [level, *self.graph.inputs])
+        except NotImplementedError:
+            return None
+
+    def _quantiles(self, levels: Sequence[float], values: Values) -> list[Array]:
+        inputs = self.graph.by_input(values)
+        if self._icdf is not None:
+            level = self._icdf.inputs[0]
+            found = [self._icdf({level: np.full(level.type.shape, q), **inputs})[0] for q in levels]
+        else:
+            found = list(np.quantile(self._draws(inputs), levels, axis=0))
+        return [np.broadcast_to(self.forward(each, values), self.shape) for each in found]
+
+    def _draws(self, inputs: dict[Any, Any]) -> Array:
+        """Seeded, since a start must not vary from run to run."""
+        many = change_dist_size(self.free.rv, (max(200_000 // self.size, 500),), expand=True)
+        seeds = {rng: np.random.default_rng(i) for i, rng in enumerate(find_rng_nodes([many]))}
+        return np.asarray(Tape([many], [*seeds, *inputs])({**seeds, **inputs})[0])
+
+    def center(self, values: Values) -> Array:
+        return self._quantiles([0.5], values)[0]
+
+    def widths(self, values: Values) -> Array:
+        low, high = self._quantiles([1 - ONE_SD, ONE_SD], values)
+        return np.asarray(np.abs(high - low) / 2)
+
+
+class Covariance(Prior):
+    """A multivariate normal or Student-t prior with a covariance over its last axis."""
+
+    elementwise = False
+
+    def __init__(
+        self, graph: ModelGraph, free: Free, mean: Any, covariance: Any, nu: Any = None
+    ) -> None:
+        super().__init__(graph, free)
+        others = [covariance] if nu is None else [covariance, nu]
+        self._locate(mean, others)
+        self.gaussian, self._spread = nu is None, self._tape(*others)
+
+    def root(self, values: Values) -> Matrix:
+        covariance, *nu = self._spread(self.graph.by_input(values))
+        try:
+            lower = np.linalg.cholesky(covariance)
+        except np.linalg.LinAlgError as error:
+            raise ModelError(
+                f"The prior covariance of `{self.name}` is not positive definite. "
+                "Add a small number to its diagonal."
+            ) from error
+        if nu:
+            lower = lower * student_unit(nu[0])[..., None, None]
+        width = self.shape[-1]
+        blocks = np.broadcast_to(lower, (*self.shape, width)).reshape(-1, width, width)
+        count = len(blocks)
+        whole = sparse.bsr_array((blocks.astype(float), np.arange(count), np.arange(count + 1)))
+        return whole.toarray() if count == 1 or self.size <= 128 else whole.tocsr()
+
+
+def student_unit(nu: Array) -> Array:
+    return np.asarray(special.stdtrit(nu, ONE_SD))

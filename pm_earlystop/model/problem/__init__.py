@@ -1,0 +1,1 @@
+"""From variables with roles to the core's `Problem`, and back."""

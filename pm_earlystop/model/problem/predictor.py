@@ -1,0 +1,105 @@
+"""The model's own predictor, evaluated and differentiated on its graph."""
+
+from copy import copy
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ...core.linalg import matrices
+from ...core.linalg.matrices import Array
+from ...core.problem.predictors import Jacobian, Predictor
+from ..graph.derivatives import check_dense_size
+from ..graph.tape import Dual
+from ..priors.frame import Frame, stacked
+
+if TYPE_CHECKING:
+    from .coordinates import Coordinates
+
+_SMALL_OPERATOR = 600
+"""An operator with up to this many columns is quicker as a matrix, which can be factorised."""
+
+
+class GraphPredictor(Predictor):
+    """The model's own predictor at given held values, evaluated on its graph."""
+
+    def __init__(self, coordinates: "Coordinates", frame: Frame) -> None:
+        self.coordinates, self.frame = copy(coordinates), frame
+        self.coordinates.gradients = coordinates.gradients
+        self.n_fitted, self.n_shrunk = coordinates.basis.shape[1], coordinates.scaled.size
+
+    def __call__(self, fitted: Array, position: Array) -> Array:
+        if position.ndim == 2:
+            return np.stack([self(*pair) for pair in zip(fitted, position, strict=True)])
+        return self.coordinates.eta(self.frame.values(self.coordinates.whites(fitted, position)))
+
+    def jacobian(self, fitted: Array, position: Array) -> Jacobian:
+        return self.expand(fitted, position)[1]
+
+    def fitted_jacobian(self, fitted: Array, position: Array) -> Jacobian:
+        return self.expand(fitted, position, shrunk=False)[1]
+
+    def expand(self, fitted: Array, position: Array, shrunk: bool = True) -> tuple[Array, Jacobian]:
+        """The predictor and its Jacobian, with or without the ``shrunk`` columns."""
+        coordinates = self.coordinates
+        duals = self.frame.duals(
+            coordinates.whites(fitted, position), None if shrunk else coordinates.fitted_slices
+        )
+        inputs = coordinates.graph.by_input(duals)
+        outputs = coordinates.predictors.linearize(inputs)
+        eta = coordinates.flattened(each.value for each in outputs)
+        jacobian = self._arranged(outputs, shrunk)
+        if coordinates.gradients is None:
+            return eta, jacobian
+        roles = coordinates.roles
+        moving = [duals[name] for name in (*roles.fitted, *roles.shrunk)]
+        hessian = self._whole(moving, shrunk).T @ self._whole(
+            coordinates.gradients.linearize(inputs), shrunk
+        )
+        pairs = zip(coordinates.variables.outcomes, outputs, strict=True)
+        scores = self._whole([output for outcome, output in pairs if outcome.form is None], shrunk)
+        return eta, replace(
+            jacobian,
+            information=_positive_information(hessian, scores),
+            straight=bool(scores.any() and not hessian.any()),
+        )
+
+    def _arranged(self, outputs: list[Dual], with_shrunk: bool) -> Jacobian:
+        coordinates, roots = self.coordinates, self.frame.roots
+        names = roots if with_shrunk else coordinates.fitted_slices
+        blocks = {name: stacked(outputs, name, roots[name].shape[1]) for name in names}
+        shrunk = [
+            blocks[name][:, : part.stop - part.start] if name in coordinates.null else blocks[name]
+            for name, part in coordinates.shrunk_slices.items()
+            if with_shrunk
+        ]
+        rows = sum(np.size(each.value) for each in outputs)
+        check_dense_size(rows, len(coordinates.basis))
+        fitted = [
+            matrices.dense(blocks[name])[:, part.start - part.stop :]
+            for name, part in coordinates.fitted_slices.items()
+        ]
+        whole = np.dot(np.hstack([np.zeros((rows, 0)), *fitted]), coordinates.basis)
+        joined = matrices.join(shrunk or [np.zeros((rows, 0))], 1)
+        if matrices.is_operator(joined) and joined.shape[1] <= _SMALL_OPERATOR >= rows / 8:
+            joined = matrices.dense(joined)
+        return Jacobian(whole, joined)
+
+    def _whole(self, outputs: list[Dual], with_shrunk: bool) -> Array:
+        jacobian = self._arranged(outputs, with_shrunk)
+        check_dense_size(*jacobian.shrunk.shape)
+        return np.hstack([jacobian.fitted, matrices.dense(jacobian.shrunk)])
+
+
+def _positive_information(hessian: Array, scores: Array) -> Array:
+    """The observed information with its eigenvalues made positive.
+
+    Where the log-density is piecewise linear and has none, the scores' outer product stands in.
+    """
+    outer = scores.T @ scores
+    if not np.isfinite(hessian).all() or np.any((np.diag(hessian) == 0) & (np.diag(outer) > 0)):
+        return np.asarray(outer)
+    scale = np.sqrt(np.abs(np.diag(hessian)))
+    scale[scale == 0] = 1.0
+    values, vectors = np.linalg.eigh((hessian + hessian.T) / (2 * np.outer(scale, scale)))
+    return np.asarray(vectors * np.abs(values) @ vectors.T * np.outer(scale, scale))

@@ -1,0 +1,176 @@
+"""Copying a model around new free variables."""
+
+from collections.abc import Callable, Collection
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.compile import SharedVariable
+from pytensor.graph.basic import Constant
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.type import RandomType
+from scipy import sparse
+
+from ...core.linalg import matrices
+from ..graph.graph import Expression, substitute
+from ..priors.prior import LocationScale
+from ..problem.reading import Reading
+
+
+class Builder:
+    """Copies a model's coords, Data, likelihood and Deterministics around new free variables."""
+
+    def __init__(self, reading: Reading) -> None:
+        self.reading, self.graph = reading, reading.graph
+        self.model = pm.Model(model=None)
+        self.memo: dict[Any, Any] = {}
+        # Bambi gives some variables dims of the wrong length, and mends them after sampling.
+        values, coords = (
+            reading.variables.point | reading.shown(reading.variables.point),
+            self.graph.coords,
+        )
+        self.dims = {
+            name: dims
+            for name, dims in self.graph.dims.items()
+            if all(
+                coords.get(d or "") is None or len(coords[d]) == n
+                for d, n in zip(dims, np.shape(values.get(name, 0.0)), strict=False)
+            )
+        }
+        for name, length in self.graph.dim_lengths.items():
+            self.model.add_coord(name, self.graph.coords[name], length=self.copy(length))
+        for name, source in self.graph.data.items():
+            data = self.copy(source)
+            data.name = name
+            self.model.register_data_var(data, dims=self.dims.get(name))
+
+    def copy(self, expression: Expression) -> Expression:
+        """``expression`` in the new model, which owns its data and its random generators."""
+        for each in ancestors([expression], blockers=self.memo):
+            if isinstance(each, SharedVariable) and each not in self.memo:
+                random = isinstance(each.type, RandomType)
+                value = np.random.default_rng() if random else deepcopy(each.get_value(borrow=True))
+                self.memo[each] = type(each)(each.type, value, strict=False, name=each.name)
+        return substitute(expression, self.memo)
+
+    def fresh(self, name: str) -> str:
+        graph = self.graph
+        taken = {*graph.free, *graph.deterministics, *graph.observed, *graph.data, *graph.coords}
+        while name in taken or name in self.model.named_vars:
+            name += "_new"
+        return name
+
+    def keep(self, name: str) -> None:
+        """Give ``name`` the user's own prior."""
+        free = self.graph.free[name]
+        self.memo[free.value] = self.model.register_rv(
+            self.copy(free.rv),
+            name,
+            dims=self.dims.get(name),
+            default_transform=None,
+            transform=free.transform,
+            initval=self.reading.frame.values(self.reading.frame.zeros())[name]
+            if free.initval is not None
+            else None,
+        )
+
+    def define(self, name: str, natural: Any) -> None:
+        """Make ``name`` a Deterministic."""
+        free = self.graph.free[name]
+        natural = pt.specify_shape(
+            pt.as_tensor(natural).astype(free.value.dtype), self.reading.variables.point[name].shape
+        )
+        self.memo[free.value] = pm.Deterministic(
+            name, natural, dims=self.dims.get(name), model=self.model
+        )
+
+    def origin(self, name: str) -> Expression:
+        """The start of ``name`` on its unconstrained scale, following its parents."""
+        frame = self.reading.frame
+        if name in frame.origins:
+            return pt.as_tensor(frame.origins[name])
+        return self.copy(frame.priors[name].location) + frame.shifts.get(name, 0.0)
+
+    def place(self, name: str, deviation: Expression) -> None:
+        """Make ``name`` its start plus a flat ``deviation`` on the unconstrained scale."""
+        prior = self.reading.variables.priors[name]
+        self.place_at(name, self.origin(name) + deviation.reshape(prior.shape))
+
+    def place_at(self, name: str, unconstrained: Expression) -> None:
+        prior = self.reading.variables.priors[name]
+        self.memo[prior.unconstrained] = pt.specify_shape(unconstrained, prior.shape)
+        self.define(name, self.copy(prior.to_natural(prior.unconstrained)))
+
+    def direct(self, name: str, distribution: Any, **parameters: Any) -> None:
+        """Give ``name`` a prior on its unconstrained scale, under its own name if it can."""
+        prior, point = self.reading.variables.priors[name], self.reading.variables.point
+        dims = self.dims.get(name) if prior.shape == point[name].shape else None
+        plain = prior.free.transform is None
+        label = name if plain else self.fresh(f"{name}_unconstrained")
+        with self.model:
+            variable = distribution(label, **parameters, shape=prior.shape, dims=dims)
+        if plain:
+            self.memo[prior.free.value] = variable
+        else:
+            self.place_at(name, variable)
+
+    def uncenter(self, name: str) -> None:
+        """Give ``name`` the user's own normal prior, in non-centred form."""
+        prior = self.reading.variables.priors[name]
+        assert isinstance(prior, LocationScale)
+        white = self.vector(f"{name}_whitened", pm.Normal, prior.size).reshape(prior.shape)
+        self.place_at(name, self.copy(prior.location) + self.copy(prior.scale) * white)
+
+    def vector(self, label: str, distribution: Any, size: int, **parameters: Any) -> Expression:
+        with self.model:
+            return distribution(self.fresh(label), **parameters, shape=size)
+
+    def shrink(
+        self, name: str, scale: Any, flat_part: Callable[[str], Expression], centered: bool = True
+    ) -> None:
+        """Give ``name`` the prior ``N(start, scale² M)``."""
+        prior, root = self.reading.variables.priors[name], self.reading.frame.roots[name]
+        if prior.elementwise and centered:
+            sigma = scale * root.diagonal().reshape(prior.shape)
+            self.direct(name, pm.Normal, mu=self.origin(name), sigma=sigma)
+            return
+        white = self.vector(
+            f"{name}_whitened", pm.Normal, prior.size, sigma=scale if centered else 1.0
+        )
+        self.place_white(name, white if centered else scale * white, flat_part)
+
+    def place_white(
+        self, name: str, white: Expression, flat_part: Callable[[str], Expression]
+    ) -> None:
+        if name in self.reading.coordinates.null:
+            white = pt.concatenate([white, flat_part(name)])
+        self.place(name, times_root(self.reading.frame.roots[name], white))
+
+    def finish(self, potentials: Collection[str] = ()) -> pm.Model:
+        graph, model = self.graph, self.model
+        for name, observed in graph.observed.items():
+            data = self.copy(observed.data)
+            data = data.data if isinstance(data, Constant) else data
+            model.register_rv(self.copy(observed.rv), name, observed=data, dims=self.dims.get(name))
+        for name, term in graph.potentials.items():
+            if name in potentials or name not in self.reading.variables.prior_potentials:
+                pm.Potential(name, self.copy(term).copy(), dims=self.dims.get(name), model=model)
+        for name, expression in graph.deterministics.items():
+            if not graph.reaching([expression]) - {
+                n for n, f in graph.free.items() if f.value in self.memo
+            }:
+                pm.Deterministic(name, self.copy(expression), dims=self.dims.get(name), model=model)
+        return model
+
+
+def times_root(root: Any, vector: Expression) -> Expression:
+    if sparse.issparse(root) or root.shape[0] == root.shape[1] == np.count_nonzero(
+        np.diag(root)
+    ) == np.count_nonzero(root):
+        entries = sparse.coo_array(root)
+        if entries.nnz == root.shape[0] == root.shape[1]:
+            return root.diagonal() * vector
+        return pt.zeros(root.shape[0])[entries.row].inc(entries.data * vector[entries.col])
+    return pt.dot(matrices.dense(root), vector)

@@ -1,0 +1,193 @@
+"""New PyMC models that differ from the user's only in their priors."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from ...core.geometry.entropy import EntropicProblem
+from ...core.linalg.matrices import Array
+from ...core.problem.curvature import Eigen
+from ..graph.distributions import entropy_prior
+from ..graph.graph import Expression
+from ..priors.prior import LocationScale, Prior
+from ..problem.reading import Reading
+from .builder import Builder, times_root
+
+
+def _with_held_values(reading: Reading, shrink: Callable[[Builder, str, Any], None]) -> pm.Model:
+    """A model with held variables fixed, fitted ones flat, and shrunk ones left to ``shrink``."""
+    builder, coordinates = Builder(reading), reading.coordinates
+    basis, slices = coordinates.basis, coordinates.fitted_slices
+    shared = None
+    if basis.shape[0] != basis.shape[1]:
+        shared = pt.dot(basis, builder.vector("fitted_combinations", pm.Flat, basis.shape[1]))
+
+    def flat_part(name: str) -> Expression:
+        if shared is not None:
+            return shared[slices[name]]
+        return builder.vector(f"{name}_flat", pm.Flat, slices[name].stop - slices[name].start)
+
+    for name in reading.graph.free:
+        if name in reading.variables.unused:
+            builder.keep(name)
+        elif name in reading.roles.shrunk:
+            shrink(builder, name, flat_part)
+        elif name not in reading.roles.fitted:
+            builder.define(name, reading.frame.known[name])
+        elif (
+            shared is None
+            and reading.graph.free[name].transform is None
+            and reading.problem.affine
+            and not _needs_start(reading)
+        ):
+            builder.direct(name, pm.Flat)
+        else:
+            builder.place(name, times_root(reading.frame.roots[name], flat_part(name)))
+    return builder.finish()
+
+
+def _needs_start(reading: Reading) -> bool:
+    """Whether zero, where a flat variable starts in PyMC, may be outside a link's range."""
+    return any(
+        o.form and o.link in ("identity", "inverse", "log") and o.link != o.form.link
+        for o in reading.variables.outcomes
+    )
+
+
+def centered(reading: Reading, scale: float) -> pm.Model:
+    """The model whose shrunk variables have the centred prior of their geometry, at ``scale``."""
+
+    def shrink(builder: Builder, name: str, flat_part: Any) -> None:
+        size = reading.variables.priors[name].size
+        if isinstance(problem := reading.problem, EntropicProblem):
+            part, start = reading.coordinates.shrunk_slices[name], reading.variables.point[name]
+            if scale == 0:
+                builder.define(name, start)
+                return
+            with builder.model:
+                weights = problem.weights[part].reshape(start.shape) / scale**2
+                variable = entropy_prior(name, start, weights, dims=builder.dims.get(name))
+            builder.memo[reading.graph.free[name].value] = variable
+        elif scale == 0:
+            builder.place_white(name, pt.zeros(size), flat_part)
+        elif np.isinf(scale):
+            builder.place_white(name, builder.vector(f"{name}_whitened", pm.Flat, size), flat_part)
+        else:
+            builder.shrink(name, scale, flat_part)
+
+    return _with_held_values(reading, shrink)
+
+
+def spectral(reading: Reading, remaining: Array, time: float) -> pm.Model:
+    """The model whose MAP leaves the share ``remaining`` of each eigendirection unfitted.
+
+    Directions that the data say nothing about get the limiting variance, ``time``.
+    """
+    curvature = reading.problem.start.curvature
+    assert isinstance(curvature, Eigen)
+    values, size = curvature.values, curvature.information.size
+    # In units of the posterior sd, so that optimisers and samplers see a sphere.
+    unit, spread = np.sqrt((1 - remaining) / values), np.maximum(remaining, 1e-16) ** -0.5
+    vectors = curvature.expand(np.eye(values.size)).T
+    position: list[Expression] = []
+
+    def shrink(builder: Builder, name: str, flat_part: Any) -> None:
+        if not position:
+            informed = builder.vector("implied_directions", pm.Normal, values.size, sigma=spread)
+            position.append(pt.dot(vectors * unit, informed))
+            if values.size < size:
+                rest = np.sqrt(time) * builder.vector("uninformed_directions", pm.Normal, size)
+                position[0] += rest - pt.dot(vectors, pt.dot(vectors.T, rest))
+        builder.place_white(name, position[0][reading.coordinates.shrunk_slices[name]], flat_part)
+
+    return _with_held_values(reading, shrink)
+
+
+def reference(reading: Reading, centered: bool) -> tuple[pm.Model, str | None]:
+    """The reference model, and the name of its log scale if it has one.
+
+    Shrunk variables without a scale of their own share a free one, uniform in the effective
+    degrees of freedom. Every other variable keeps the user's prior.
+    """
+    builder, roles, variables = Builder(reading), reading.roles, reading.variables
+    label = scale = None
+    if reading.marginal.has_scale:
+        values, counts = reading.marginal.spectrum
+        label = builder.fresh("log_prior_scale")
+        with builder.model:
+            # The derivative of s²λ / (1 + s²λ) in log s is a logistic density.
+            parts = pm.Logistic.dist(-0.5 * np.log(values), 0.5)
+            if values.size > 1:
+                log_scale = pm.Mixture(label, counts / counts.sum(), parts)
+            else:
+                log_scale = pm.Logistic(label, -0.5 * np.log(values[0]), 0.5)
+        scale = pt.exp(log_scale)
+    kept: list[str] = []
+
+    def flat_part(name: str) -> Expression:
+        return builder.vector(f"{name}_flat", pm.Flat, reading.coordinates.null[name].shape[1])
+
+    for name in reading.graph.free:
+        if name in variables.fixed:
+            builder.define(name, variables.fixed[name])
+        elif name in roles.shrunk and name not in roles.own_scale:
+            builder.shrink(name, scale, flat_part, centered)
+        elif name in roles.own_scale and not centered and _is_plain_normal(variables.priors[name]):
+            builder.uncenter(name)
+        elif name not in variables.unused:
+            builder.keep(name)
+            kept += variables.attached.get(name, [])
+    return builder.finish(kept), label
+
+
+def _is_plain_normal(prior: Prior) -> bool:
+    return isinstance(prior, LocationScale) and prior.gaussian and bool(prior.spread_parents)
+
+
+def tempered(
+    reading: Reading, prior_power: float, likelihood_power: float, centered: bool
+) -> pm.Model:
+    """The user's model with its prior and its likelihood each raised to a power."""
+    builder, variables = Builder(reading), reading.variables
+    for name in reading.graph.free:
+        if name in variables.fixed:
+            builder.define(name, variables.fixed[name])
+        elif name in variables.priors and not centered and _is_plain_normal(variables.priors[name]):
+            builder.uncenter(name)
+        elif name in variables.priors:
+            builder.keep(name)
+    model = builder.finish(
+        [each for name in variables.priors for each in variables.attached.get(name, [])]
+    )
+    if (prior_power, likelihood_power) != (1, 1):
+        prior = pt.add(*(each.log_prior for each in variables.priors.values()))
+        terms: list[Expression] = [
+            o.term if o.rv is None else pm.logp(o.rv, o.data, warn_rvs=False)
+            for o in variables.outcomes
+        ]
+        with model:
+            # As data, so that every pair of powers shares one compiled function.
+            extra = pm.Data(
+                builder.fresh("extra_powers"), np.array([prior_power, likelihood_power]) - 1.0
+            )
+            both = builder.copy(pt.stack([prior, pt.add(*(term.sum() for term in terms))]))
+            pm.Potential(builder.fresh("tempering"), extra @ both)
+    return model
+
+
+def initial_values(reading: Reading, model: pm.Model, log_scale: str | None) -> dict[str, Array]:
+    """Where chains of ``model`` start: near the fit, since a curve's start may be far from it."""
+    density = reading.marginal
+    scale = density.split(reading.marginal_mode)[1]
+    fit = density.conditional(reading.held, scale)
+    values = reading.values(fit.state.fitted, fit.state.position * fit.factors)
+    priors, free = reading.variables.priors, {rv.name for rv in model.free_RVs}
+    found = {name: values[name] for name in priors if name in free}
+    for name in set(reading.roles.shrunk) - free:
+        prior = priors[name]
+        if f"{name}_unconstrained" in free:
+            found[f"{name}_unconstrained"] = prior.forward(values[name], values)
+    return found | ({log_scale: np.log(scale)} if log_scale else {})

@@ -1,0 +1,1 @@
+"""The free variables, and which of them are fitted, held and shrunk."""

@@ -1,0 +1,1 @@
+"""Raking tables and survey weights."""

@@ -1,0 +1,77 @@
+"""The quantities that a sensitivity study follows, as one flat labelled vector."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ...core.errors import ModelError
+from ...core.linalg.matrices import Array
+from ...results.labels import element_labels, storable
+from ..shared.job import Job
+
+type Wanted = str | Sequence[str] | Mapping[str, str | Callable[[xr.Dataset], Any]] | None
+
+MOST_QUANTITIES = 2000
+_USUAL = 200
+
+
+class Quantities:
+    """Variables, Deterministics, or functions of a Dataset of draws."""
+
+    def __init__(self, job: Job, wanted: Wanted) -> None:
+        self.job, reading = job, job.reading
+        shown = reading.shown(reading.variables.point)
+        if wanted is None:
+            roles = reading.role_table()
+            located = [name for name, (role, _, _) in roles.items() if role in ("fitted", "shrunk")]
+            wanted = [n for n in located if shown[n].size <= _USUAL] or [
+                min(located, key=lambda n: shown[n].size)
+            ]
+        wanted = [wanted] if isinstance(wanted, str) else wanted
+        self.wanted = (
+            dict(wanted) if isinstance(wanted, Mapping) else {name: name for name in wanted}
+        )
+        for source in self.wanted.values():
+            if not callable(source) and source not in shown:
+                raise ModelError(
+                    f"quantities names `{source}`, which is not in the model. Choose from "
+                    f"{list(shown)}."
+                )
+        if not self.wanted:
+            raise ModelError("quantities is empty. Name at least one, or leave it out.")
+        plain = not any(map(callable, self.wanted.values()))
+        self.needed = list(self.wanted.values()) if plain else None
+        pair = {name: np.stack([value, value]) for name, value in reading.variables.point.items()}
+        self.labels = [
+            label for each in self._arrays(pair) for label in element_labels(each, ["draw"])
+        ]
+        if len(self.labels) > MOST_QUANTITIES:
+            raise ModelError(
+                f"The quantities have {len(self.labels):,} elements, and the limit is "
+                f"{MOST_QUANTITIES:,}. Choose some with quantities={{'name': lambda draws: ...}}."
+            )
+
+    def _arrays(self, values: Mapping[str, Array]) -> list[xr.DataArray]:
+        shown = self.job.reading.shown_many(values, self.needed)  # type: ignore[arg-type]
+        count = len(next(iter(values.values())))
+        draws, arrays = self.job.labels.dataset(shown, draw=np.arange(count)), []
+        for label, source in self.wanted.items():
+            found = source(draws) if callable(source) else draws[storable(source)]
+            if not isinstance(found, xr.DataArray) or "draw" not in found.dims:
+                raise ModelError(
+                    f"The function for `{label}` must return a DataArray that keeps the dim "
+                    "`draw`, as in lambda draws: draws['beta'].sum('term')."
+                )
+            arrays.append(found.transpose("draw", ...).rename(label))
+        return arrays
+
+    def __call__(self, values: Mapping[str, Array]) -> Array:
+        """One row a draw and one column a quantity."""
+        if self.needed is None:
+            parts = [each.to_numpy() for each in self._arrays(values)]
+        else:
+            shown = self.job.reading.shown_many(values, self.needed)  # type: ignore[arg-type]
+            parts = [shown[name] for name in self.needed]  # type: ignore[index]
+        return np.hstack([part.reshape(len(part), -1) for part in parts], dtype=float)

@@ -1,0 +1,1 @@
+"""What the verbs share: settings, labels and the groups of a result."""

@@ -1,0 +1,92 @@
+"""What surrounds every public call: seeds, warnings, progress bars and floating-point state."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from numbers import Integral
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+import numpy as np
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+from ...core.errors import ModelError, StoppingWarning
+from ...core.parallel import one_thread_pool
+
+type Seed = int | np.random.Generator | None
+
+_PATIENCE = 1.0
+"""Seconds of work before a progress bar appears."""
+
+
+def public[**P, T](function: Callable[P, T]) -> Callable[P, T]:
+    """Trial steps overflow as a matter of course, and are rejected: NumPy need not warn."""
+
+    @wraps(function)
+    def quiet(*args: P.args, **kwargs: P.kwargs) -> T:
+        with np.errstate(all="ignore"), one_thread_pool():
+            try:
+                return function(*args, **kwargs)
+            except MemoryError as error:
+                raise ModelError(
+                    f"Out of memory: {error}. Use fewer rows, scales or draws, or a sparse design."
+                ) from None
+
+    return quiet
+
+
+def warn(message: str) -> None:
+    package = str(Path(__file__).parents[2])
+    warnings.warn(message, StoppingWarning, skip_file_prefixes=(package,))
+
+
+def seed_from(random_seed: Seed) -> int:
+    """One integer that reproduces the call, and that a result can store."""
+    if isinstance(random_seed, Integral):
+        if not 0 <= random_seed < 2**63:
+            raise ModelError(f"random_seed must be between 0 and 2**63, not {random_seed}.")
+        return int(random_seed)
+    return int(np.random.default_rng(random_seed).integers(2**31))
+
+
+def stream(seed: int, purpose: str) -> np.random.SeedSequence:
+    """Random numbers for one purpose, independent of those for any other."""
+    return np.random.SeedSequence([seed, *purpose.encode()])
+
+
+def whole_number(value: Any, name: str, least: int, most: int = 2**62) -> int:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not least <= int(value) <= most
+    ):
+        span = f"at least {least}" if most == 2**62 else f"from {least} to {most:,}"
+        raise ModelError(f"{name} must be a whole number, {span}; got {value!r}.")
+    return int(value)
+
+
+@contextmanager
+def progress(label: str, total: int | None, enabled: bool) -> Iterator[Callable[[int], None]]:
+    """Yield a function that counts finished work, and shows a bar on stderr if it takes long."""
+    began, done, bar = monotonic(), 0, None
+
+    def advance(count: int) -> None:
+        nonlocal done, bar
+        done += count
+        if bar is None and enabled and monotonic() - began > _PATIENCE:
+            count_text = "{task.completed}" if total is None else "{task.completed}/{task.total}"
+            columns = TextColumn(label), BarColumn(), TextColumn(count_text), TimeElapsedColumn()
+            bar = Progress(*columns, console=Console(stderr=True), redirect_stdout=False)
+            bar.add_task(label, total=total)
+            bar.start()
+        if bar is not None:
+            bar.update(bar.task_ids[0], completed=done)
+
+    try:
+        yield advance
+    finally:
+        if bar is not None:
+            bar.stop()
