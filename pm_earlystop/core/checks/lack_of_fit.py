@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from ..linalg.matrices import Array
+from ..linalg.matrices import TINY, Array
 from ..problem.state import State
 
 _MOST_COLUMNS = 50
@@ -36,4 +36,4 @@ def curvature_p_value(state: State) -> float:
 
 
 def _standardized(columns: Array) -> Array:
-    return np.asarray((columns - columns.mean(axis=0)) / np.maximum(columns.std(axis=0), 1e-300))
+    return np.asarray((columns - columns.mean(axis=0)) / np.maximum(columns.std(axis=0), TINY))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..linalg.matrices import Array
+from ..linalg.matrices import TINY, Array
 
 BAND = 0.89
 TOLERATED = 1.25
@@ -31,8 +31,8 @@ def judge(losses: Array, column: int, effective_draws: float) -> Judgement:
     """Judge the iterate in ``column``."""
     mean = losses.mean(axis=0)
     best = int(np.argmin(mean))
-    least = max(mean[best], 1e-300)
-    regret = max(mean[column], 1e-300) / least
+    least = max(mean[best], TINY)
+    regret = max(mean[column], TINY) / least
     error = np.std(losses[:, column] - regret * losses[:, best]) / least / np.sqrt(effective_draws)
     poor = losses[:, column] > TOLERATED * losses.min(axis=1) + 1e-12
     verdict = "ok"

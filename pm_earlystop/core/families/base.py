@@ -7,9 +7,8 @@ from typing import Any, Self
 import numpy as np
 from scipy import special
 
-from ..linalg.matrices import Array
+from ..linalg.matrices import TINY, Array
 
-TINY = 1e-300
 _SCORES, _SCORE_WEIGHTS = special.roots_hermitenorm(20)
 _COUNT_NODES = 96
 

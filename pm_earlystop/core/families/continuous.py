@@ -7,7 +7,7 @@ import numpy as np
 import scipy
 from scipy import special
 
-from ..linalg.matrices import Array
+from ..linalg.matrices import TINY, Array
 from .base import ExponentialFamily, Family
 
 HALF_LOG_2PI = 0.5 * np.log(2 * np.pi)
@@ -187,13 +187,13 @@ class Gamma(ExponentialFamily):
         return np.asarray(np.exp(2 * eta) / self.alpha)
 
     def sample(self, eta: Array, rng: np.random.Generator) -> Array:
-        return np.maximum(rng.gamma(self.alpha, np.exp(eta) / self.alpha), 1e-300)
+        return np.maximum(rng.gamma(self.alpha, np.exp(eta) / self.alpha), TINY)
 
     def distribution(self, eta: Array) -> tuple[Any, tuple[Any, ...]]:
         return scipy.stats.gamma, (self.alpha, 0.0, np.exp(eta) / self.alpha)
 
     def saturated(self, y: Array) -> Array:
-        return self.log_density(y, np.log(np.maximum(y, 1e-300)))
+        return self.log_density(y, np.log(np.maximum(y, TINY)))
 
     def expected_deviance(self, eta: Array) -> Array:
         gap = np.log(self.alpha) - special.digamma(self.alpha)
@@ -232,7 +232,7 @@ class Beta(Family):
         return np.asarray(special.expit(eta) * special.expit(-eta) / (1 + self.kappa))
 
     def sample(self, eta: Array, rng: np.random.Generator) -> Array:
-        return np.clip(rng.beta(*self._shapes(eta)), 1e-300, 1 - 1e-16)
+        return np.clip(rng.beta(*self._shapes(eta)), TINY, 1 - 1e-16)
 
     def distribution(self, eta: Array) -> tuple[Any, tuple[Any, ...]]:
         return scipy.stats.beta, self._shapes(eta)
@@ -244,7 +244,7 @@ class Beta(Family):
 
     def expected_deviance(self, eta: Array) -> Array:
         values, probabilities = self.nodes(eta)
-        deviance = self.deviance(values.clip(1e-300, 1 - 1e-16), eta)
+        deviance = self.deviance(values.clip(TINY, 1 - 1e-16), eta)
         return np.asarray(np.sum(probabilities * deviance, axis=0))
 
     def divergence(self, truths: Array, fits: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 from scipy import special
 
-from ..linalg.matrices import Array
+from ..linalg.matrices import TINY, Array
 from .base import ExponentialFamily, Family, OutOfTrials
 
 
@@ -167,7 +167,7 @@ class NegativeBinomial(_Counts):
         return scipy.stats.nbinom, (self.alpha, 1 / (1 + np.exp(eta) / self.alpha))
 
     def saturated(self, y: Array) -> Array:
-        return self.log_density(y, np.log(np.maximum(y, 1e-300)))
+        return self.log_density(y, np.log(np.maximum(y, TINY)))
 
     def canonical(self, eta: Array) -> tuple[Array, Array]:
         odds = eta - np.log(self.alpha)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..linalg.matrices import Array
-from .base import TINY, expectation, quantile_between
+from ..linalg.matrices import TINY, Array
+from .base import expectation, quantile_between
 from .links import Wrapper
 
 

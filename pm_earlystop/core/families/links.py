@@ -7,14 +7,12 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from ..linalg.matrices import Array
+from ..linalg.matrices import ROOT_TINY, Array
 from .base import Family
 from .counts import Poisson, softplus
 
 type Conversion = Callable[[Array], tuple[Array, Array]]
 """From a linked predictor to the family's own predictor, with the derivative."""
-
-_SMALLEST = 1e-150
 
 
 def _probit(x: Array) -> tuple[Array, Array]:
@@ -29,7 +27,7 @@ def _cloglog(x: Array) -> tuple[Array, Array]:
 
 
 def _probability(x: Array) -> tuple[Array, Array]:
-    x = np.where((x < 0) | (x > 1), np.nan, x.clip(_SMALLEST, 1 - 1e-16))
+    x = np.where((x < 0) | (x > 1), np.nan, x.clip(ROOT_TINY, 1 - 1e-16))
     return special.logit(x), 1 / (x * (1 - x))
 
 
@@ -38,7 +36,7 @@ def _log_probability(x: Array) -> tuple[Array, Array]:
 
 
 def _mean(x: Array) -> tuple[Array, Array]:
-    x = np.where(x < 0, np.nan, np.maximum(x, _SMALLEST))
+    x = np.where(x < 0, np.nan, np.maximum(x, ROOT_TINY))
     return np.log(x), 1 / x
 
 
@@ -47,7 +45,7 @@ def _inverse_mean(x: Array) -> tuple[Array, Array]:
 
 
 def _softplus(x: Array) -> tuple[Array, Array]:
-    mean = np.maximum(softplus(x), _SMALLEST)
+    mean = np.maximum(softplus(x), ROOT_TINY)
     return np.log(mean), special.expit(x) / mean
 
 
@@ -146,7 +144,7 @@ class Intensity(Linked):
     convert: Conversion = _mean
 
     def kernel(self, y: Array, eta: Array) -> Array:
-        result = eta + _SMALLEST
+        result = eta + ROOT_TINY
         result = y * np.log(result, out=result)
         return np.subtract(result, eta, out=result)
 
@@ -154,7 +152,7 @@ class Intensity(Linked):
         return self.base.constant(y)
 
     def score(self, y: Array, eta: Array) -> Array:
-        result = y / (eta + _SMALLEST)
+        result = y / (eta + ROOT_TINY)
         return np.subtract(result, 1, out=result)
 
     def mean(self, eta: Array) -> Array:
@@ -166,7 +164,7 @@ class Intensity(Linked):
     def chi2(self, y: Array, eta: Array) -> Array:
         result = y - eta
         result *= result
-        return np.divide(result, eta if eta.min() > 0 else eta + _SMALLEST, out=result)
+        return np.divide(result, eta if eta.min() > 0 else eta + ROOT_TINY, out=result)
 
 
 @dataclass(frozen=True)
@@ -182,7 +180,7 @@ class Pearson(Intensity):
         return 0.0
 
     def score(self, y: Array, eta: Array) -> Array:
-        return np.asarray(((y / np.maximum(eta, _SMALLEST)) ** 2 - 1) / 2)
+        return np.asarray(((y / np.maximum(eta, ROOT_TINY)) ** 2 - 1) / 2)
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 from scipy import special
 
-from ..linalg.matrices import Array
-from .base import TINY, ExponentialFamily, Family, OutOfTrials, half_squared_distances
+from ..linalg.matrices import TINY, Array
+from .base import ExponentialFamily, Family, OutOfTrials, half_squared_distances
 from .continuous import HALF_LOG_2PI
 from .counts import Binomial
 

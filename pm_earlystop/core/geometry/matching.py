@@ -51,7 +51,7 @@ def _squared_distance(state: State) -> Callable[[Array], Array]:
 
         return exact
     # Both Krylov spaces together hold the answer at every scale.
-    pair = state.modes, curvature.modes(state.position, state.time)
+    pair = state.components, curvature.components(state.position, state.time)
     vectors = np.stack([state.score, state.position])
     overlaps = [
         (m.expand(np.eye(m.values.size)) @ vectors.T * m.coefficients[:, None]) for m in pair

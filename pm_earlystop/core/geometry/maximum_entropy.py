@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
-from ..linalg.matrices import Array, times
+from ..linalg.matrices import TINY, Array, times
 from .entropy import EntropicProblem, EntropicState
 
 
@@ -19,7 +19,7 @@ def entropy_mode(state: EntropicState, variance: float) -> tuple[EntropicState, 
 
     here = height(state)
     for _ in range(200):
-        pull = problem.weights * np.log(np.maximum(state.position, 1e-300) / problem.origin)
+        pull = problem.weights * np.log(np.maximum(state.position, TINY) / problem.origin)
         gradient = state.score - state.unit * pull / variance
         bend = problem.bend(state.eta)
 
@@ -33,7 +33,7 @@ def entropy_mode(state: EntropicState, variance: float) -> tuple[EntropicState, 
         decrement = gradient @ step
         if not decrement > tolerance:
             return state, bool(np.isfinite(decrement))
-        relative = step / np.maximum(state.unit * problem.weights, 1e-300)
+        relative = step / np.maximum(state.unit * problem.weights, TINY)
         for shrink in 0.5 ** np.arange(30):
             # Growth is linear, as Newton's model has it; a fall is exponential, to stay positive.
             change = shrink * relative

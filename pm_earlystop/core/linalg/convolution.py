@@ -1,6 +1,6 @@
 """Same-size, zero-padded convolution as a linear operator."""
 
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,11 @@ from scipy.sparse.linalg import LinearOperator
 
 from .matrices import Array
 
-_BLOCK = 32
-_LONGEST_BAND = 101
-_DIRECT_WORK = 200_000
-"""Up to this many multiplications, a direct sum beats the FFT, and is exact."""
+_BLOCK = 32  # Rows of a band multiplied at once: enough for BLAS, with few zeros wasted.
+_LONGEST_BAND = 101  # The FFT is quicker for a longer kernel, even one that separates.
+_DIRECT_WORK = 200_000  # Up to this many multiplications a direct sum beats the FFT, and is exact.
+_THREADED = 100_000  # Entries from which the FFT gains by threads.
+_ROUNDING = 1e-14  # Of its peak: how far a separable kernel may be from its outer product.
 
 
 class Convolution(LinearOperator):  # type: ignore[misc]
@@ -24,23 +25,21 @@ class Convolution(LinearOperator):  # type: ignore[misc]
     with its spectrum computed once.
     """
 
-    def __init__(
-        self, kernel: Array, layout: tuple[int, ...], mirror: "Convolution | None" = None
-    ) -> None:
+    def __init__(self, kernel: Array, layout: tuple[int, ...]) -> None:
         size = int(np.prod(layout))
         super().__init__(np.dtype(float), (size, size))
-        self.layout, self._mirror = layout, mirror
+        self.layout = layout
         # With odd sides, the adjoint is the convolution with the mirrored kernel.
         self.kernel = kernel = np.pad(kernel, [(1 - side % 2, 0) for side in kernel.shape])
         if kernel.size * size <= _DIRECT_WORK:
-            self._apply = self._directly
+            self._apply = Convolution._directly
         elif (
             kernel.ndim > 1 and max(kernel.shape) <= _LONGEST_BAND and (factors := _factors(kernel))
         ):
             self.bands = [
                 linalg.convolution_matrix(each, _BLOCK).T[::-1, ::-1].copy() for each in factors
             ]
-            self._apply = self._by_axis
+            self._apply = Convolution._by_axis
         else:
             reach = [side // 2 for side in kernel.shape]
             self.padded = [
@@ -51,20 +50,24 @@ class Convolution(LinearOperator):  # type: ignore[misc]
                 kernel, [(0, n - side) for n, side in zip(self.padded, kernel.shape, strict=True)]
             )
             self.spectrum = scipy.fft.rfftn(np.roll(spread, [-r for r in reach], range(len(reach))))
-            self._apply = self._by_fft
+            self._apply = Convolution._by_fft
+
+    @cached_property
+    def _mirror(self) -> "Convolution":
+        return Convolution(np.flip(self.kernel), self.layout)
 
     def _adjoint(self) -> "Convolution":
-        if self._mirror is None:
-            self._mirror = Convolution(np.flip(self.kernel), self.layout, self)
         return self._mirror
 
     _transpose = _adjoint
 
     def _matvec(self, vector: Array) -> Array:
-        return self._apply(vector.reshape(1, *self.layout)).ravel()
+        return self._apply(self, vector.reshape(1, *self.layout)).ravel()
 
     def _matmat(self, columns: Array) -> Array:
-        return self._apply(columns.T.reshape(-1, *self.layout)).reshape(columns.shape[1], -1).T
+        return (
+            self._apply(self, columns.T.reshape(-1, *self.layout)).reshape(columns.shape[1], -1).T
+        )
 
     def _directly(self, stack: Array) -> Array:
         return np.asarray(scipy.ndimage.convolve(stack, self.kernel[None], float, "constant"))
@@ -84,7 +87,7 @@ class Convolution(LinearOperator):  # type: ignore[misc]
         return stack
 
     def _by_fft(self, stack: Array) -> Array:
-        workers = -1 if stack.size > 100_000 else 1
+        workers = -1 if stack.size > _THREADED else 1
         # One axis at a time, so that rows of padding are never transformed.
         values = scipy.fft.rfft(stack, self.padded[-1], workers=workers)
         for axis, length in enumerate(self.padded[:-1], 1):
@@ -108,5 +111,7 @@ def _factors(kernel: Array) -> list[Array] | None:
         for axis in range(kernel.ndim)
     ]
     factors[0] = factors[0] * kernel[peak]
-    exact = np.allclose(reduce(np.multiply.outer, factors), kernel, 0, 1e-14 * abs(kernel[peak]))
+    exact = np.allclose(
+        reduce(np.multiply.outer, factors), kernel, 0, _ROUNDING * abs(kernel[peak])
+    )
     return factors if exact else None

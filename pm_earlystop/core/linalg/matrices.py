@@ -12,8 +12,14 @@ type Array = NDArray[Any]
 type Matrix = Any
 """A 2-D array, a SciPy sparse array or a ``LinearOperator``."""
 
-SMALL = 200_000
-"""Up to this many entries, dense arithmetic beats the overhead of sparse arithmetic."""
+TINY = 1e-300  # Stands in for zero in a divisor or a logarithm.
+ROOT_TINY = 1e-150  # The same where it will be squared.
+SMALL = 200_000  # Up to this many entries, dense arithmetic beats the overhead of sparse.
+SMALL_SIDE = 128  # The same for the side of a diagonal or block-diagonal matrix.
+_SPARSE_GATHER = 0.2  # Below this share of non-zeros, gathering rows is quicker when sparse,
+_SPARSE_JOIN = 0.3  # and below this one, products with the joined matrix are.
+_FULL = 0.9  # Above this share, finding the zeros costs more than storing them.
+_COLUMN_PROBES = 8  # Each costs a product with the operator, and the error falls only as 1/√n.
 
 
 def is_operator(matrix: Matrix) -> bool:
@@ -27,7 +33,11 @@ def dense(matrix: Matrix) -> Array:
 
 
 def diagonal(entries: Array) -> Matrix:
-    return np.diag(entries) if entries.size <= 128 else sparse.diags_array(entries, format="csr")
+    return (
+        np.diag(entries)
+        if entries.size <= SMALL_SIDE
+        else sparse.diags_array(entries, format="csr")
+    )
 
 
 def times(matrix: Matrix, vectors: Array) -> Array:
@@ -87,7 +97,7 @@ def take_rows(matrix: Matrix, rows: Array) -> Matrix:
     if sparse.issparse(matrix):
         return matrix.tocsr()[rows]
     spreads = rows.size > matrix.shape[0] and rows.size * matrix.shape[1] > SMALL
-    if spreads and np.count_nonzero(matrix) < 0.2 * matrix.size:
+    if spreads and np.count_nonzero(matrix) < _SPARSE_GATHER * matrix.size:
         return sparse.csr_array(matrix)[rows]
     return matrix[rows]
 
@@ -112,7 +122,7 @@ def join(blocks: Sequence[Matrix], axis: int) -> Matrix:
         return _join_operators(blocks, axis)
     size = sum(block.shape[0] * block.shape[1] for block in blocks)
     filled = sum(block.nnz if sparse.issparse(block) else block.size for block in blocks)
-    if size <= SMALL or filled > 0.3 * size:
+    if size <= SMALL or filled > _SPARSE_JOIN * size:
         blocks = [dense(block) for block in blocks]
         return blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis)
     blocks = [_as_sparse(block) for block in blocks]
@@ -121,10 +131,10 @@ def join(blocks: Sequence[Matrix], axis: int) -> Matrix:
 
 
 def _as_sparse(block: Matrix) -> Matrix:
-    if sparse.issparse(block) or np.count_nonzero(block) < 0.9 * block.size:
+    if sparse.issparse(block) or np.count_nonzero(block) < _FULL * block.size:
         return sparse.csr_array(block)
     rows, columns = block.shape
-    index = np.int32 if block.size < 2**31 else np.int64
+    index = np.int32 if block.size <= np.iinfo(np.int32).max else np.int64
     layout = (
         np.tile(np.arange(columns, dtype=index), rows),
         np.arange(rows + 1, dtype=index) * columns,
@@ -145,10 +155,19 @@ def _join_operators(blocks: Sequence[Matrix], axis: int) -> Matrix:
     return sum(parts[1:], parts[0])
 
 
+def random_signs(seed: int, count: int, size: int) -> Array:
+    """Probes for a stochastic trace, in rows."""
+    return np.random.default_rng(seed).choice([-1.0, 1.0], (count, size))
+
+
+def batches(count: int, stride: int) -> list[slice]:
+    return [slice(first, first + stride) for first in range(0, count, stride)]
+
+
 def column_squares(matrix: Matrix) -> Array:
     """Each column's sum of squares; estimated from random signs for an operator."""
     if is_operator(matrix):
-        signs = np.random.default_rng(0).choice([-1.0, 1.0], (8, matrix.shape[0]))
+        signs = random_signs(0, _COLUMN_PROBES, matrix.shape[0])
         return np.asarray(np.mean(times(matrix.T, signs) ** 2, axis=0))
     if sparse.issparse(matrix):
         matrix = matrix.tocsr()

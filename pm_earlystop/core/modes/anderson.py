@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..linalg.matrices import Array, times
+from ..linalg.matrices import TINY, Array, times
 from ..problem.curvature import Eigen
 from ..problem.problem import Problem
 
@@ -80,7 +80,7 @@ def _solve(problem: Problem, scales: Array) -> tuple[Array, Array, Array]:
 
 def _accelerated(gradient: Array, inverse: Array, moves: Array, changes: Array) -> Array:
     """The Anderson step, or the plain preconditioned one where that would lead downhill."""
-    norms = np.sqrt(np.sum(changes**2 * inverse[:, None], axis=-1, keepdims=True)) + 1e-300
+    norms = np.sqrt(np.sum(changes**2 * inverse[:, None], axis=-1, keepdims=True)) + TINY
     moves, changes = moves / norms, changes / norms
     weighted = changes * inverse[:, None]
     normal = weighted @ changes.mT + 1e-10 * np.eye(MEMORY)

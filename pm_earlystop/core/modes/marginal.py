@@ -9,8 +9,8 @@ import numpy as np
 import scipy
 
 from ..errors import ModelError
-from ..linalg.matrices import Array
-from ..problem.information import fitted_information
+from ..linalg.matrices import TINY, Array
+from ..problem.information import Information
 from ..problem.precision import Precision, factorize
 from ..problem.problem import Problem
 from ..problem.state import State
@@ -123,7 +123,7 @@ class Marginal:
         if scale == 0 and self.hyper.scaled.all():
             state = self.hyper.problem(held).start
             return float(
-                state.loglik + fitted_volume(fitted_information(state.jacobian, state.root))
+                state.loglik + fitted_volume(Information(state.jacobian, state.root).fitted)
             )
         return self.conditional(held, scale).log_evidence
 
@@ -162,7 +162,9 @@ class GaussianMarginal(Marginal):
         form, variances = problem.closed_form, relative[:, None] ** 2
         if form is None:
             start = problem.start
-            explained = start.modes.form(lambda values: (1 / (values + 1 / variances)).T)
+            explained = start.components.quadratic_form(
+                lambda values: (1 / (values + 1 / variances)).T
+            )
             return start.chi2 - explained, start.curvature.trace(lambda v: np.log1p(variances * v))
         signal = variances * form.values
         squares = (form.values * form.limit**2) @ (1 / (1 + signal)).T
@@ -249,7 +251,7 @@ def _spread(density: Any, point: Array, height: float) -> Array:
             if np.isfinite(drop) and abs(drop) < 1e4:
                 break
             step /= 10
-        spread[i] = min(step / np.sqrt(abs(drop) + 1e-300), 2.0)
+        spread[i] = min(step / np.sqrt(abs(drop) + TINY), 2.0)
     return spread
 
 

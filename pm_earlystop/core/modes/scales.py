@@ -12,7 +12,7 @@ from ..errors import ModelError
 from ..families import Pearson
 from ..geometry.entropy import EntropicProblem
 from ..geometry.maximum_entropy import entropy_mode, entropy_modes
-from ..linalg.matrices import Array
+from ..linalg.matrices import TINY, Array
 from ..linalg.secant import corrected
 from ..path.rule import Stop
 from ..problem.curvature import Eigen
@@ -127,7 +127,7 @@ def solve_scales(
 def fitted_volume(fitted: Array) -> float:
     """The log of what integrating the fitted coordinates under a flat prior contributes."""
     # The ridge keeps the value finite where a subset of rows leaves a coordinate unidentified.
-    log_det = np.linalg.slogdet(fitted + np.diag(1e-14 * np.diag(fitted) + 1e-300))[1]
+    log_det = np.linalg.slogdet(fitted + np.diag(1e-14 * np.diag(fitted) + TINY))[1]
     return float(0.5 * (len(fitted) * np.log(2 * np.pi) - log_det))
 
 

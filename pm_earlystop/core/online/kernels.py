@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from ..linalg.matrices import Array
+from ..linalg.matrices import TINY, Array
 from .rows import BINOMIAL, GAMMA, HINGE, MULTINOMIAL, NEGATIVE_BINOMIAL, NORMAL, POISSON
 
 _MATH = {"reassoc", "contract", "arcp", "nsz"}
@@ -217,7 +217,7 @@ def follow(
                 _softmax_terms(y[i], shapes[i], etas[m], means, scores[m])
                 own, reach[m] = 0.0, 0.5 * shapes[i]
                 for k in range(classes):
-                    own -= y[i, k] * np.log(means[k] / shapes[i] + 1e-300)
+                    own -= y[i, k] * np.log(means[k] / shapes[i] + TINY)
             else:
                 means[0], scores[m, 0], reach[m] = _terms(code, y[i, 0], etas[m, 0], shapes[i])
                 own = _loss(code, y[i, 0], etas[m, 0], means[0], shapes[i])
@@ -233,7 +233,7 @@ def follow(
             weight = shapes[i] * max(share * (1.0 - share), 0.02)
         clock[0] += 1
         clock[2] += bend * squares
-        unit = clock[0] / (clock[2] + 1e-300) if relative else 1.0
+        unit = clock[0] / (clock[2] + TINY) if relative else 1.0
         for m in range(learners):
             lowest[m], sums[m] = floors[m] * unit, 0.0
         rates = moved = size = 0.0
@@ -279,7 +279,7 @@ def follow(
         entries[1] += loss
         entries[2] += rates / max(active, 1)
         entries[3] += lowest[leader]
-        entries[4] += np.sqrt(moved / (size + 1e-300))
+        entries[4] += np.sqrt(moved / (size + TINY))
         entries[5] += weight * sums[leader] * reach[leader] / len(weights)
         leader = int(np.argmin(losses))
         for j in range(entries.size - 6):

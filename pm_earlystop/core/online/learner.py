@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from ..errors import ModelError
-from ..linalg.matrices import Array, column_squares, is_operator, scale_columns, take_rows
+from ..linalg.matrices import TINY, Array, column_squares, is_operator, scale_columns, take_rows
 from ..problem.predictors import Affine
 from ..problem.problem import Problem
 from . import rows
@@ -54,12 +54,12 @@ class Learner:
             self._even_out(take_rows(matrix, places))
         self.matrix = scale_columns(matrix, self.units)
         self.row_squares = max(
-            column_squares(take_rows(self.matrix, places)).sum() / places.size, 1e-300
+            column_squares(take_rows(self.matrix, places)).sum() / places.size, TINY
         )
         # As in Bottou's program, intercepts move slowly, since every row moves them.
         share = 0.02 if sparse.issparse(matrix) else 1 / predictor.n_shrunk
         self.fitted_units = np.sqrt(
-            share * self.row_squares / np.maximum(np.mean(columns**2, axis=0), 1e-300)
+            share * self.row_squares / np.maximum(np.mean(columns**2, axis=0), TINY)
         )
         self.columns = np.ascontiguousarray(columns * self.fitted_units)
         self._mix()

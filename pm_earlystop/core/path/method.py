@@ -23,7 +23,7 @@ def line_search(state: State, direction: Array, time: float) -> tuple[State, flo
     The first trial is the Newton step, which is exact on a Gaussian linear model.
     """
     slope = state.score @ direction
-    bend = direction @ state.curvature.information(direction)
+    bend = state.curvature.along(direction)
     if not slope > 0 or not bend > 0:
         return None
     length = slope / bend

@@ -9,9 +9,9 @@ from scipy import special
 
 from ..errors import ModelError
 from ..linalg.matrices import Array
+from ..linalg.spectrum import inverse_root
 from ..modes.marginal import Conditional, GaussianMarginal, Marginal
 from ..modes.scales import log_posterior
-from ..problem.information import inverse_root
 from ..problem.state import State
 
 _GRID = 160

@@ -1,58 +1,56 @@
 """Functions of the Fisher information, through its spectrum."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from copy import copy
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..linalg.matrices import Array, scale_rows, times
+from ..linalg.lanczos import BASIS_BUDGET, Ritz, lanczos
+from ..linalg.matrices import Array, batches, random_signs, scale_rows, times
+from ..linalg.spectrum import RANK_TOLERANCE, Components, Filter, eigensystem, wide_eigensystem
 from .information import Information
 
-type Filter = Callable[[Array], Array]
-"""A function of eigenvalues."""
-
-RANK_TOLERANCE = 1e-13
-ROW_BUDGET = 30_000_000
-"""Most entries of a dense matrix with one row an observation; leverages are sketched beyond it."""
-PROBES = 16
-
-
-@dataclass(frozen=True)
-class Modes:
-    """A vector as a sum of eigenvectors: their eigenvalues, its coefficients, the way back."""
-
-    values: Array
-    coefficients: Array
-    expand: Callable[[Array], Array]
-
-    def apply(self, function: Filter) -> Array:
-        return self.expand(function(self.values) * self.coefficients)
-
-    def form(self, function: Filter) -> Any:
-        """The quadratic form ``v' f(H) v``."""
-        return self.coefficients**2 @ function(self.values)
+ROW_BUDGET = 30_000_000  # Most entries of a dense matrix over the rows. Beyond it, sketch.
+PROBES = 16  # Random probes of a trace: its error is then a quarter of one probe's.
+_PROBE_ENTRIES = 200_000  # One long probe averages as well as many short ones.
+_GRADED = 1e6  # A diagonal entry this far above the median costs the others six digits.
+_KERNEL_ROUNDING = 1e-14  # Of its trace: what projecting the fitted columns out leaves behind.
+_FILTER_STEPS = 120  # Lanczos steps for a vector: they resolve eigenvalues over four decades.
+_PROBE_STEPS = 50  # Quadrature is exact to twice the degree, so probes need fewer.
+_LEAST_STEPS = 12  # Even where they pass the memory budget, since fewer resolve nothing.
 
 
 class Curvature(ABC):
-    """The non-zero eigenvalues of the information, with how many times each counts."""
-
-    values: Array
-    counts: Array
+    """The spectrum of an `Information`. Nothing is decomposed until it is asked for."""
 
     def __init__(self, information: Information, seed: int = 0) -> None:
         self.information, self.seed = information, seed
 
+    @property
     @abstractmethod
-    def modes(self, vector: Array, horizon: float = np.inf) -> Modes:
+    def values(self) -> Array:
+        """The non-zero eigenvalues."""
+
+    @property
+    def counts(self) -> Array:
+        """How many times each eigenvalue counts."""
+        return np.ones(self.values.size)
+
+    @abstractmethod
+    def components(self, vector: Array, horizon: float = np.inf) -> Components:
         """Decompose ``vector``, accurately enough for filters that reach time ``horizon``."""
 
     @abstractmethod
     def apply(self, function: Filter, vectors: Array, horizon: float = np.inf) -> Array:
         """``f(H) v``, null space included."""
+
+    @abstractmethod
+    def _filtered_probes(self, function: Filter) -> Array: ...
+
+    def along(self, direction: Array) -> Any:
+        """``v' H v``."""
+        return np.vecdot(direction, self.information(direction))
 
     def reweighted(self, information: Information) -> "Curvature":
         """The curvature of ``information``, whose weights are a multiple of this one's."""
@@ -66,6 +64,11 @@ class Curvature(ABC):
     def rank(self) -> float:
         return float(self.counts.sum())
 
+    @property
+    def informed(self) -> float:
+        """The rank, or a bound on it where that is much cheaper."""
+        return self.rank
+
     def trace(self, function: Filter) -> Any:
         return function(self.values) @ self.counts
 
@@ -74,50 +77,61 @@ class Curvature(ABC):
 
         This default is a random sketch: unbiased, and noisy for any one row.
         """
-        info = self.information
-        shrunk = info.push(self._filtered_probes(lambda values: np.sqrt(function(values))))
-        return np.hstack([shrunk.T / np.sqrt(len(shrunk)), info.jacobian.fitted @ info.fitted_root])
+        shrunk = self.information.push(self._filtered_probes(lambda v: np.sqrt(function(v))))
+        return np.hstack([shrunk.T / np.sqrt(len(shrunk)), self.information.fitted_rows])
 
     def row_variances(self, function: Filter) -> Array:
         return np.asarray(np.sum(self.row_factor(function) ** 2, axis=1))
 
-    @abstractmethod
-    def _filtered_probes(self, function: Filter) -> Array: ...
+
+class _Eigensystem(NamedTuple):
+    values: Array
+    vectors: Array
+    dual: bool = False
+    """Whether ``vectors`` combine rows, which `Information.pull` turns into eigenvectors."""
 
 
 class Eigen(Curvature):
     """A full eigendecomposition, made in the smaller of the rows and the coordinates."""
 
-    def __init__(self, information: Information, seed: int = 0) -> None:
-        super().__init__(information, seed)
-        self._vectors: Array | None = None
-        if information.size <= information.rows or information.jacobian.information is not None:
-            self.values, self._vectors = _decompose(information.matrix)
-        elif _graded(information.diagonal) and information.rows * information.size <= ROW_BUDGET:
-            self.values, self._vectors = _decompose_wide(information)
-        else:
-            self.values, self._dual = _decompose_kernel(information)
-        self.counts = np.ones(self.values.size)
+    @cached_property
+    def _system(self) -> _Eigensystem:
+        info = self.information
+        if info.size <= info.rows or info.jacobian.information is not None:
+            return _Eigensystem(*eigensystem(info.matrix))
+        used = info.diagonal[info.diagonal > 0]
+        graded = used.size and used.max() > _GRADED * np.median(used)
+        if graded and info.rows * info.size <= ROW_BUDGET:
+            return _Eigensystem(*wide_eigensystem(info.weighted(), np.sqrt(info.diagonal)))
+        kernel = scale_rows(info.root, scale_rows(info.root, info.jacobian.kernel).T)
+        rounding = _KERNEL_ROUNDING * np.trace(kernel)
+        basis = scale_rows(info.root, info.fitted_rows)
+        kernel = kernel - basis @ (basis.T @ kernel)
+        values, vectors = np.linalg.eigh(kernel - (kernel @ basis) @ basis.T)
+        kept = values > max(rounding, RANK_TOLERANCE * values[-1])
+        values, vectors = values[kept], vectors[:, kept] - basis @ (basis.T @ vectors[:, kept])
+        return _Eigensystem(values, scale_rows(info.root.T, vectors / np.sqrt(values)), dual=True)
+
+    @property
+    def values(self) -> Array:
+        return self._system.values
 
     def reweighted(self, information: Information) -> "Eigen":
-        result = copy(self)
-        result.information = information
-        result.values = self.values * (information.root.max() / self.information.root.max()) ** 2
-        vars(result).pop("_squares", None)
-        return result
+        return _Reweighted(information, self)
 
     def project(self, vectors: Array) -> Array:
-        if self._vectors is None:
-            return np.asarray(self.information.push(vectors) @ self._dual)
-        return np.asarray(vectors @ self._vectors)
+        _, basis, dual = self._system
+        return np.asarray((self.information.push(vectors) if dual else vectors) @ basis)
 
     def expand(self, coefficients: Array) -> Array:
-        if self._vectors is None:
-            return self.information.pull(coefficients @ self._dual.T)
-        return np.asarray(coefficients @ self._vectors.T)
+        combined = coefficients @ self._system.vectors.T
+        return self.information.pull(combined) if self._system.dual else np.asarray(combined)
 
-    def modes(self, vector: Array, horizon: float = np.inf) -> Modes:
-        return Modes(self.values, self.project(vector), self.expand)
+    def components(self, vector: Array, horizon: float = np.inf) -> Components:
+        return Components(self.values, self.project(vector), self.expand)
+
+    def along(self, direction: Array) -> Any:
+        return self.project(direction) ** 2 @ self.values
 
     def apply(self, function: Filter, vectors: Array, horizon: float = np.inf) -> Array:
         coefficients = self.project(vectors)
@@ -134,23 +148,20 @@ class Eigen(Curvature):
     @cached_property
     def rows(self) -> Array:
         """The change in the predictor along each eigenvector, in columns."""
-        info = self.information
-        if self._vectors is not None:
-            return info.push(self._vectors.T).T
-        fitted, coupling = info.jacobian.fitted, info.coupling
-        moved = info.jacobian.kernel @ self._dual
-        return np.asarray(moved - fitted @ (times(info.jacobian.shrunk, coupling) @ self._dual))
+        info, basis = self.information, self._system.vectors
+        if not self._system.dual:
+            return info.push(basis.T).T
+        coupled = times(info.jacobian.shrunk, info.coupling) @ basis
+        return np.asarray(info.jacobian.kernel @ basis - info.jacobian.fitted @ coupled)
 
     @cached_property
     def _squares(self) -> tuple[Array, Array]:
-        fitted = self.information.jacobian.fitted @ self.information.fitted_root
-        return self.rows**2, np.sum(fitted**2, axis=1)
+        return self.rows**2, np.sum(self.information.fitted_rows**2, axis=1)
 
     def row_factor(self, function: Filter) -> Array:
         if not self.has_rows:
             return super().row_factor(function)
-        fitted = self.information.jacobian.fitted @ self.information.fitted_root
-        return np.hstack([self.rows * np.sqrt(function(self.values)), fitted])
+        return np.hstack([self.rows * np.sqrt(function(self.values)), self.information.fitted_rows])
 
     def row_variances(self, function: Filter) -> Array:
         if not self.has_rows:
@@ -159,57 +170,72 @@ class Eigen(Curvature):
         return np.asarray(shrunk @ function(self.values) + fitted)
 
     def _filtered_probes(self, function: Filter) -> Array:
-        signs = np.random.default_rng(self.seed).choice(
-            [-1.0, 1.0], (PROBES, self.information.size)
+        return self.components(random_signs(self.seed, PROBES, self.information.size)).apply(
+            function
         )
-        return self.expand(self.project(signs) * function(self.values))
 
 
-def _graded(diagonal: Array) -> bool:
-    """Whether a few coordinates dwarf the rest, so that an eigensolver would lose the rest."""
-    used = diagonal[diagonal > 0]
-    return bool(used.size and used.max() > 1e6 * np.median(used))
+class _Reweighted(Eigen):
+    """Another's eigenvectors, with its eigenvalues scaled."""
+
+    def __init__(self, information: Information, original: Eigen) -> None:
+        super().__init__(information, original.seed)
+        self._original: Eigen = (
+            original._original if isinstance(original, _Reweighted) else original
+        )
+
+    @cached_property
+    def _system(self) -> _Eigensystem:
+        ratio = self.information.root.max() / self._original.information.root.max()
+        return self._original._system._replace(values=self._original.values * ratio**2)
+
+    @cached_property
+    def rows(self) -> Array:
+        return self._original.rows
 
 
-def _decompose(matrix: Array) -> tuple[Array, Array]:
-    values, vectors = np.linalg.eigh(matrix)
-    if values.size == 0 or values[0] > 1e-8 * values[-1]:
-        return values, vectors
-    scale = np.sqrt(np.diag(matrix))
-    if scale.max() <= 30 * scale[scale > 0].min(initial=np.inf):
-        kept = values > RANK_TOLERANCE * values[-1]
-        return values[kept], vectors[:, kept]
-    # Judge the rank free of units, then take singular values, which span twice the digits.
-    safe = np.where(scale > 0, scale, 1.0)
-    values, vectors = np.linalg.eigh(matrix / np.outer(safe, safe))
-    kept = values > RANK_TOLERANCE * values[-1]
-    return _from_factor(vectors[:, kept] * np.sqrt(values[kept]) * scale[:, None])
+class Lanczos(Curvature):
+    """Ritz values for quadratic forms, and stochastic Lanczos quadrature for traces."""
 
+    def _run(self, vectors: Array, steps: int, horizon: float) -> list[Ritz]:
+        size = self.information.size
+        steps = min(steps, size, max(BASIS_BUDGET // size, _LEAST_STEPS))
+        parts = batches(len(vectors), max(BASIS_BUDGET // (steps * size), 1))
+        return [
+            r for part in parts for r in lanczos(self.information, vectors[part], steps, horizon)
+        ]
 
-def _from_factor(factor: Array) -> tuple[Array, Array]:
-    """The eigensystem of ``FF'``. Rows go largest first, which keeps small ones accurate."""
-    order = np.argsort(-np.sum(factor**2, axis=1))
-    vectors, singular, _ = np.linalg.svd(factor[order], full_matrices=False)
-    kept = singular > 1e-150
-    return singular[kept] ** 2, vectors[np.argsort(order)][:, kept]
+    @cached_property
+    def _probes(self) -> list[Ritz]:
+        size = self.information.size
+        signs = random_signs(self.seed, int(np.clip(_PROBE_ENTRIES // size, 1, PROBES)), size)
+        return [each.positive() for each in self._run(signs, _PROBE_STEPS, np.inf)]
 
+    @cached_property
+    def values(self) -> Array:
+        return np.concatenate([probe.values for probe in self._probes])
 
-def _decompose_wide(information: Information) -> tuple[Array, Array]:
-    scale = np.sqrt(information.diagonal)
-    weighted = information.weighted() * (scale > 0)
-    unit = weighted / np.where(scale > 0, scale, 1.0)
-    values, vectors = np.linalg.eigh(unit @ unit.T)
-    return _from_factor(weighted.T @ vectors[:, values > RANK_TOLERANCE * values[-1]])
+    @cached_property
+    def counts(self) -> Array:
+        return np.concatenate([p.coefficients**2 for p in self._probes]) / len(self._probes)
 
+    @property
+    def rank(self) -> float:
+        return min(super().rank, self.information.rows - self.information.n_fitted)
 
-def _decompose_kernel(information: Information) -> tuple[Array, Array]:
-    """Eigenvalues, and the row combinations that `Information.pull` turns into eigenvectors."""
-    root = information.root
-    kernel = scale_rows(root, scale_rows(root, information.jacobian.kernel).T)
-    noise = RANK_TOLERANCE * 0.1 * np.trace(kernel)
-    basis = scale_rows(root, information.jacobian.fitted) @ information.fitted_root
-    kernel = kernel - basis @ (basis.T @ kernel)
-    values, vectors = np.linalg.eigh(kernel - (kernel @ basis) @ basis.T)
-    kept = values > max(noise, RANK_TOLERANCE * values[-1])
-    vectors = vectors[:, kept] - basis @ (basis.T @ vectors[:, kept])
-    return values[kept], np.asarray(scale_rows(root.T, vectors / np.sqrt(values[kept])))
+    @property
+    def informed(self) -> float:
+        return min(self.information.size, self.information.rows)
+
+    def components(self, vector: Array, horizon: float = np.inf) -> Components:
+        return self._run(vector[None], _FILTER_STEPS, horizon)[0].positive()
+
+    def apply(self, function: Filter, vectors: Array, horizon: float = np.inf) -> Array:
+        def finite(values: Array) -> Array:
+            return np.nan_to_num(function(values), posinf=0.0)
+
+        each = (self._run(v[None], _FILTER_STEPS, horizon)[0] for v in np.atleast_2d(vectors))
+        return np.reshape([ritz.apply(finite) for ritz in each], vectors.shape)
+
+    def _filtered_probes(self, function: Filter) -> Array:
+        return np.stack([probe.apply(function) for probe in self._probes])

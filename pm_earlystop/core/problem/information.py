@@ -5,39 +5,22 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from ..linalg.matrices import Array, Matrix, column_squares, dense, is_operator, scale_rows, times
+from ..linalg.matrices import (
+    Array,
+    Matrix,
+    batches,
+    column_squares,
+    dense,
+    scale_rows,
+    times,
+)
+from ..linalg.spectrum import inverse_root
 from .predictors import Jacobian
 
-_CHUNK = 2**19
-"""Entries weighted at a time: a piece that stays in cache, and no copy of the whole design."""
-
-
-def inverse_root(matrix: Array) -> Array:
-    """``B`` such that ``BB'`` is the pseudo-inverse of a positive semi-definite matrix.
-
-    It is the one root that does not depend on which eigenvectors LAPACK picks, so neither do draws.
-    """
-    scale = np.sqrt(np.maximum(np.diag(matrix), 1e-300))
-    if len(matrix) <= 1:
-        return np.asarray((matrix > 1e-300) / scale)
-    values, vectors = np.linalg.eigh(np.nan_to_num(matrix / np.outer(scale, scale)))
-    kept = values > 1e-14
-    return np.asarray(
-        vectors[:, kept] / np.sqrt(values[kept]) @ vectors[:, kept].T / scale[:, None]
-    )
-
-
-def weigh(root: Matrix, columns: Array) -> Array:
-    """Multiply by the Fisher weights, given their root."""
-    return np.asarray(scale_rows(root.T, scale_rows(root, columns)))
-
-
-def fitted_information(jacobian: Jacobian, root: Matrix) -> Array:
-    weighted = scale_rows(root, jacobian.fitted)
-    result = weighted.T @ weighted
-    if jacobian.information is not None:
-        result = result + jacobian.information[: len(result), : len(result)]
-    return np.asarray(result)
+_CHUNK = 2**19  # Entries weighted at a time: they stay in cache, and the design is not copied.
+SHORT_ROW = 12  # Rows with more non-zeros than this fill in the Gram matrix.
+_ROUNDING = 1e-13  # The share of a column's sum of squares that survives cancellation as error,
+_CENTERED_ROUNDING = 1e-24  # and the share when the column is centred before it is squared.
 
 
 class Information:
@@ -46,20 +29,44 @@ class Information:
     def __init__(self, jacobian: Jacobian, root: Matrix) -> None:
         self.jacobian, self.root = jacobian, root
         self.rows, self.size = jacobian.shrunk.shape
-        self.n_fitted = q = jacobian.fitted.shape[1]
-        self.fitted = fitted_information(jacobian, root)
-        self.fitted_root = inverse_root(self.fitted)
-        self.cross = np.zeros((q, self.size))
-        if q:
-            self.cross = times(jacobian.shrunk.T, weigh(root, jacobian.fitted).T)
-        if jacobian.information is not None:
-            self.cross = self.cross + jacobian.information[:q, q:]
-        self.coupling = self.fitted_root @ (self.fitted_root.T @ self.cross)
-        """How far the fitted coordinates fall when a shrunk one rises by one."""
+        self.n_fitted = jacobian.fitted.shape[1]
+
+    @cached_property
+    def fitted(self) -> Array:
+        """The information of the fitted coordinates alone."""
+        weighted, extra = scale_rows(self.root, self.jacobian.fitted), self.jacobian.information
+        own = 0.0 if extra is None else extra[: self.n_fitted, : self.n_fitted]
+        return np.asarray(weighted.T @ weighted + own)
+
+    @cached_property
+    def fitted_root(self) -> Array:
+        """A root of the fitted coordinates' covariance, given the shrunk ones."""
+        return inverse_root(self.fitted)
 
     @property
-    def explicit(self) -> bool:
-        return not is_operator(self.jacobian.shrunk)
+    def fitted_rows(self) -> Array:
+        """The change in the predictor along each column of `fitted_root`."""
+        return np.asarray(self.jacobian.fitted @ self.fitted_root)
+
+    @cached_property
+    def cross(self) -> Array:
+        """The information between the fitted and the shrunk coordinates."""
+        if not self.n_fitted:
+            return np.zeros((0, self.size))
+        cross = times(self.jacobian.shrunk.T, self.weigh(self.jacobian.fitted.T))
+        extra = self.jacobian.information
+        return cross if extra is None else cross + extra[: self.n_fitted, self.n_fitted :]
+
+    @cached_property
+    def coupling(self) -> Array:
+        """How far the fitted coordinates fall when a shrunk one rises by one."""
+        return np.asarray(self.fitted_root @ (self.fitted_root.T @ self.cross))
+
+    def weigh(self, changes: Array) -> Array:
+        """Changes in the predictor, times the Fisher weights."""
+        if self.root.ndim == 1:
+            return np.asarray(changes * self.root**2)
+        return times(self.root.T, times(self.root, changes))
 
     def push(self, directions: Array) -> Array:
         """The change in the predictor, with the fitted coordinates following."""
@@ -72,21 +79,18 @@ class Information:
         return np.asarray(own - (residuals @ self.jacobian.fitted) @ self.coupling)
 
     def __call__(self, directions: Array) -> Array:
-        if self.jacobian.information is not None or "matrix" in vars(self):
+        if self.jacobian.information is not None:
             return np.asarray(directions @ self.matrix)
         if self.sparse_gram is not None:
             profiled = (directions @ self.cross.T) @ self.coupling
             return np.asarray(times(self.sparse_gram, directions) - profiled)
-        moved = self.push(directions)
-        if self.root.ndim == 1:
-            return self.pull(moved * self.root**2)
-        return self.pull(times(self.root.T, times(self.root, moved)))
+        return self.pull(self.weigh(self.push(directions)))
 
     @cached_property
     def sparse_gram(self) -> Matrix | None:
         """``J'WJ`` before profiling, where rows are so short that it stays sparse."""
         shrunk = self.jacobian.shrunk
-        if not sparse.issparse(shrunk) or shrunk.nnz > 12 * self.rows:
+        if not sparse.issparse(shrunk) or shrunk.nnz > SHORT_ROW * self.rows:
             return None
         weighted = scale_rows(self.root, shrunk)
         return (weighted.T @ weighted).tocsr()
@@ -97,32 +101,28 @@ class Information:
         return np.asarray(scale_rows(self.root, centered))
 
     @cached_property
-    def _profiled_diagonal(self) -> Array:
-        return np.asarray(np.sum(self.cross * self.coupling, axis=0))
-
-    @cached_property
     def diagonal(self) -> Array:
-        if self.jacobian.information is not None or "matrix" in vars(self):
+        if self.jacobian.information is not None:
             return np.diag(self.matrix)
         whole = column_squares(scale_rows(self.root, self.jacobian.shrunk))
-        own = whole - self._profiled_diagonal
-        return np.where(own > 1e-13 * whole, own, 0.0)
+        own = whole - np.sum(self.cross * self.coupling, axis=0)
+        return np.where(own > _ROUNDING * whole, own, 0.0)
 
     @cached_property
     def matrix(self) -> Array:
         shrunk, extra = self.jacobian.shrunk, self.jacobian.information
         if isinstance(shrunk, np.ndarray) and extra is None:
-            result, noise = self._dense_gram(), 1e-24
+            result, rounding = self._dense_gram(), _CENTERED_ROUNDING
         else:
             gram = self.sparse_gram
             if gram is None:
                 weighted = scale_rows(self.root, shrunk)
                 gram = weighted.T @ weighted
-            result, noise = dense(gram) - self.cross.T @ self.coupling, 1e-13
+            result, rounding = dense(gram) - self.cross.T @ self.coupling, _ROUNDING
             if extra is not None:
                 result += extra[self.n_fitted :, self.n_fitted :]
         # A column that the fitted ones explain leaves only rounding error behind.
-        real = np.diag(result) > noise * self._profiled_diagonal
+        real = np.diag(result) > rounding * np.sum(self.cross * self.coupling, axis=0)
         return result if real.all() else np.asarray(result * np.outer(real, real))
 
     def _dense_gram(self) -> Array:
@@ -131,9 +131,7 @@ class Information:
             weighted = self.weighted()
             return np.asarray(weighted.T @ weighted)
         result = np.zeros((self.size, self.size))
-        stride = max(_CHUNK // max(self.size, 1), 2 * self.size)
-        for first in range(0, self.rows, stride):
-            rows = slice(first, first + stride)
+        for rows in batches(self.rows, max(_CHUNK // max(self.size, 1), 2 * self.size)):
             piece = np.dot(self.jacobian.fitted[rows], self.coupling)
             np.subtract(self.jacobian.shrunk[rows], piece, out=piece)
             piece *= self.root[rows, None]

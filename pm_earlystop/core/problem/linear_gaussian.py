@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..linalg.matrices import Array
-from .curvature import Curvature, Eigen, Filter, Modes
+from ..linalg.spectrum import Components, Filter
+from .curvature import Curvature, Eigen
 from .state import State
 
 if TYPE_CHECKING:
@@ -113,13 +114,15 @@ class FilteredState(State):
         return self.curvature.information.jacobian
 
     @cached_property
-    def modes(self) -> Modes:
+    def components(self) -> Components:
         form = self.form
-        return Modes(form.values, form.values * self._remaining * form.limit, form.curvature.expand)
+        return Components(
+            form.values, form.values * self._remaining * form.limit, form.curvature.expand
+        )
 
     @cached_property
     def score(self) -> Array:
-        return self.modes.expand(self.modes.coefficients)
+        return self.components.expand(self.components.coefficients)
 
     @cached_property
     def chi2(self) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import splu
 
-from ..linalg.matrices import Array
+from ..linalg.matrices import Array, is_operator
 from .information import Information
 from .state import State
 
@@ -102,7 +102,7 @@ def _stays_sparse(information: Information) -> bool:
 
 def factorize(state: State, variance: float) -> Precision:
     information = state.information
-    if state.problem.matrix_free or not information.explicit:
+    if state.problem.matrix_free or is_operator(information.jacobian.shrunk):
         return _Spectral(state, variance)
     if information.size > 400 and _stays_sparse(information):
         return _SparseLU(state, variance)

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from ..errors import ModelError
-from ..linalg.matrices import Array, Matrix, is_operator
-from .curvature import Curvature, Eigen
-from .information import fitted_information, inverse_root
-from .lanczos import Lanczos
+from ..linalg.matrices import TINY, Array, Matrix, is_operator
+from ..linalg.spectrum import inverse_root
+from .curvature import Curvature, Eigen, Lanczos
+from .information import Information
 from .likelihood import Likelihood
 from .linear_gaussian import ClosedForm
 from .predictors import Affine, Predictor
@@ -77,7 +77,7 @@ class Problem:
         projection on the score.
         """
         if time is None:
-            time = max(float(step @ state.score / max(state.score @ state.score, 1e-300)), 0.0)
+            time = max(float(step @ state.score / max(state.score @ state.score, TINY)), 0.0)
         return self.state(state.position + step, state, state.iteration + 1, state.time + time)
 
     def stable_step(self) -> float:
@@ -107,7 +107,7 @@ class Problem:
         for _ in range(200 if fitted.size else 0):
             jacobian = self.predictor.fitted_jacobian(fitted, position)
             root = self.constant_root if self.quadratic else likelihood.root(eta)
-            inverse = inverse_root(fitted_information(jacobian, root))
+            inverse = inverse_root(Information(jacobian, root).fitted)
             whitened = likelihood.score(eta) @ jacobian.fitted @ inverse
             step, decrement = whitened @ inverse.T, np.sum(whitened**2)
             if not np.isfinite(decrement):
@@ -176,7 +176,7 @@ class Problem:
         self, state: State, time: float, advance: bool = True
     ) -> tuple[State, float] | None:
         """Follow the flow of the local quadratic for ``time``, or for as long as it is trusted."""
-        modes = state.modes
+        modes = state.components
         for _ in range(120):
             gain = -np.expm1(-time * modes.values) / modes.values
             expected = modes.coefficients**2 @ (gain - modes.values * gain**2 / 2)

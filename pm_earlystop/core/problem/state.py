@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..linalg.matrices import Array, Matrix, times
-from .curvature import Curvature, Eigen, Filter, Modes
+from ..linalg.spectrum import Components, Filter
+from .curvature import Curvature, Eigen
 from .information import Information
 from .predictors import Jacobian
 
@@ -100,14 +101,14 @@ class State:
         return self.nearby
 
     @cached_property
-    def modes(self) -> Modes:
+    def components(self) -> Components:
         """The score in the eigenbasis of the information."""
-        return self.curvature.modes(self.score, 100 * self.time if self.time > 0 else np.inf)
+        return self.curvature.components(self.score, 100 * self.time if self.time > 0 else np.inf)
 
     @cached_property
     def decrement(self) -> Any:
         """Twice the log-likelihood that a Newton step expects to gain."""
-        return self.modes.form(np.reciprocal)
+        return self.components.quadratic_form(np.reciprocal)
 
     def remaining(self, values: Array) -> Array:
         """The share of each eigendirection that is not yet fitted."""
@@ -166,7 +167,7 @@ class State:
         start = self.problem.start
         if isinstance(self.curvature, Eigen) and self.curvature.rank < start.curvature.rank:
             return True
-        step = self.modes.apply(np.reciprocal)
+        step = self.components.apply(np.reciprocal)
         return bool(step @ start.information(step) > 1e-3)
 
     def improves_on(self, before: "State", expected: float = 0.0) -> bool:

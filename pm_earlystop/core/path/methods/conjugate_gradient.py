@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...problem.lanczos import BASIS_BUDGET
+from ...linalg.lanczos import BASIS_BUDGET
 from ...problem.problem import Problem
 from ...problem.state import State
 from ..method import line_search

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ...linalg.matrices import TINY
 from ...problem.problem import Problem
 from ...problem.state import State
 from ..driver import run
@@ -71,21 +72,21 @@ class AdjustedChiSquared:
 def residual_ratio(state: State) -> Any:
     """The fittable residual's chi-squared over its expected level."""
     time = state.time
-    observed = state.modes.form(lambda values: 1 / (1 + time * values))
+    observed = state.components.quadratic_form(lambda values: 1 / (1 + time * values))
     expected = state.curvature.trace(lambda v: v * np.exp(-time * v) / (1 + time * v))
-    return observed / max(state.problem.dispersion * expected, 1e-300)
+    return observed / max(state.problem.dispersion * expected, TINY)
 
 
 def nothing_left(state: State) -> Any:
     """Whether no later time is predicted to lower deviance / dispersion + 2 df by more than 2."""
     if not state.inspectable or lacking(state.problem, "calibrated", ""):
         return True
-    modes, curvature = state.modes, state.curvature
+    modes, curvature = state.components, state.curvature
     if modes.values.size == 0:
         return True
     low, high = np.log([0.1 / modes.values.max(), 10 / modes.values.min()])
     later = np.exp(np.arange(low, high + 0.5, 0.5))[:, None]
-    fall = modes.form(lambda values: (-np.expm1(-2 * later * values) / values).T)
+    fall = modes.quadratic_form(lambda values: (-np.expm1(-2 * later * values) / values).T)
     cost = curvature.trace(lambda v: -2 * np.exp(-state.time * v) * np.expm1(-later * v))
     return np.max(fall / state.problem.dispersion - cost, axis=-1) <= 2
 
