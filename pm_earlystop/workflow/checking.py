@@ -14,7 +14,7 @@ from ..model.priors.frame import rows_of
 from ..results.labels import table, text
 from ..results.tree import extended
 from .comparison import comparison_groups
-from .fitting import fit_result, kept_iterates
+from .fitting import fit_result
 from .shared import simulation
 from .shared.arviz_groups import evaluate_draws
 from .shared.draws import Posterior
@@ -172,7 +172,7 @@ def _checked(
             f"The reference posterior cannot be trusted: {obstacle}. Pass better draws with "
             "posterior=."
         )
-    iterates = kept_iterates(path, MOST_JUDGED)
+    iterates = path.thinned(MOST_JUDGED)
     numbers = [int(each.iteration) for each in iterates]
     columns: dict[str, Any] = dict.fromkeys(
         ("regret", "regret_mcse", "excess", "share_poor"), np.full(len(path.stops), np.nan)

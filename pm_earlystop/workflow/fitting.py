@@ -6,9 +6,9 @@ from typing import Any, Unpack
 import numpy as np
 import xarray as xr
 
-from ..core.geometry.matching import matched_scale
+from ..core.checks.comparison import matched_scale
 from ..core.path.driver import KEPT_ENTRIES, Path
-from ..core.path.rule import Stop
+from ..core.problem.state import Iterate
 from ..results.labels import table, text
 from .shared.images import residual_group
 from .shared.job import Job, Options
@@ -70,17 +70,7 @@ def fit(
     return fit_result(job, path, everything=False)
 
 
-def kept_iterates(path: Path, most: int) -> list[Stop]:
-    """At most about ``most`` iterates, log-spaced, with the first, the last and every stop."""
-    numbers = np.array([each.iteration for each in path.iterates])
-    if numbers.size <= most:
-        return path.iterates
-    spaced = np.searchsorted(numbers, np.geomspace(1, numbers[-1], most)).clip(0, numbers.size - 1)
-    wanted = {0, numbers[-1], *numbers[spaced], *(int(s.iteration) for s in path.stops.values())}
-    return [each for each in path.iterates if each.iteration in wanted]
-
-
-def stacked(iterates: list[Stop]) -> tuple[Any, Any]:
+def stacked(iterates: list[Iterate]) -> tuple[Any, Any]:
     return np.stack([each.fitted for each in iterates]), np.stack(
         [each.position for each in iterates]
     )
@@ -91,7 +81,7 @@ def room_for(example: xr.Dataset) -> int:
     return max(KEPT_ENTRIES // sum(each.size for each in example.data_vars.values()), 4)
 
 
-def path_groups(path: Path, scale_of: Callable[[Stop], float]) -> dict[str, xr.Dataset]:
+def path_groups(path: Path, scale_of: Callable[[Iterate], float]) -> dict[str, xr.Dataset]:
     stats, stops = dict(path.stats), list(path.stops.values())
     scales = {
         number: scale_of(stop) for number, stop in {int(s.iteration): s for s in stops}.items()
@@ -99,6 +89,7 @@ def path_groups(path: Path, scale_of: Callable[[Stop], float]) -> dict[str, xr.D
     columns = {
         "iteration": [int(stop.iteration) for stop in stops],
         "reached": [bool(each) for each in path.reached.values()],
+        "criterion": text(list(path.criteria.values())),
         "time": [float(stop.time) for stop in stops],
         "prior_scale": [float(scales[int(stop.iteration)]) for stop in stops],
     }
@@ -108,7 +99,7 @@ def path_groups(path: Path, scale_of: Callable[[Stop], float]) -> dict[str, xr.D
     }
 
 
-def image_views(path: Path) -> dict[str, Stop]:
+def image_views(path: Path) -> dict[str, Iterate]:
     return {
         f"iteration {stop.iteration}": stop for stop in (*path.stops.values(), path.iterates[-1])
     }
@@ -118,11 +109,11 @@ def fit_result(job: Job, path: Path, everything: bool, quiet: bool = False) -> x
     rule = next(iter(path.stops))
     chosen, status = path.stops[rule], path.status(rule)
     estimate = job.point(chosen.fitted, chosen.position)
-    iterates = kept_iterates(path, room_for(estimate))
+    iterates = path.thinned(room_for(estimate))
     groups = {
         "estimate": estimate,
         "iterates": job.points(*stacked(iterates), iteration=[int(i.iteration) for i in iterates]),
-        **path_groups(path, lambda stop: matched_scale(job.reading.problem.restore(stop))),
+        **path_groups(path, lambda stop: matched_scale(job.reading.problem, stop)),
         **residual_group(job, image_views(path)),
     }
     attrs = {"status": status, "iteration": int(chosen.iteration), "rule": rule}

@@ -11,10 +11,9 @@ import xarray as xr
 from ..core.checks.lack_of_fit import curvature_p_value
 from ..core.errors import ModelError
 from ..core.linalg.matrices import Array
-from ..core.modes.scales import newton
 from ..core.parallel import gather
 from ..core.path.driver import run
-from ..core.path.methods import Method
+from ..core.path.method import Method
 from ..core.path.splits import group_codes, split, strata, stratified_order
 from ..core.problem.likelihood import Likelihood
 from ..model.problem.coordinates import Coordinates
@@ -214,8 +213,9 @@ class _Fitter:
         test = training.on_rows(self.test).problem(held)
         path = run(problem, self.method, {"stop": self.rule}, record=False)
         stop = path.stops["stop"]
-        mode, _, found = newton(problem.state(stop.position), self.scale**2)
+        mode, found = problem.geometry.mode(problem, problem.restore(stop), self.scale**2)
         maximum = problem.maximum_from(mode)
+        assert maximum is not None
         fits = (maximum, maximum.ending == "converged"), (stop, path.reached["stop"]), (mode, found)
         result = []
         for fit, converged in fits:
@@ -259,7 +259,7 @@ def _diagnosis(curve: xr.Dataset, job: Job, train: Array) -> str:
             "than on training data, and the early stop's test loss is "
             f"{float(stop['test_loss']):.3g} against its {float(mle['test_loss']):.3g}."
         )
-    elif curvature_p_value(state) < 1e-3:
+    elif state and curvature_p_value(state) < 1e-3:
         verdict = (
             "underfitting: the training residuals hold a pattern that the model cannot follow. "
             "Add terms or curvature."

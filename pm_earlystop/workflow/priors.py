@@ -11,17 +11,10 @@ import xarray as xr
 from ..core.errors import ModelError
 from ..core.linalg.matrices import Array
 from ..core.memory import require_memory
-from ..core.modes.scales import (
-    MapPath,
-    default_scales,
-    mode_at_level,
-    mode_state,
-    mode_stats,
-    solve_scales,
-)
+from ..core.modes.scales import curvature_stats, default_scales, fit_stats, mode_at_level
 from ..core.path.driver import KEPT_ENTRIES
-from ..core.path.methods import SGD, GradientAscent, GradientFlow
-from ..core.problem.linear_gaussian import FilteredState
+from ..core.path.methods.sgd import SGD
+from ..core.problem.problem import MapPath
 from ..model.rebuild import models as surgery
 from ..results.labels import table
 from ..results.tree import settings_of
@@ -29,7 +22,9 @@ from .shared import choices
 from .shared.job import Job, Options
 from .shared.runtime import progress, public, warn
 
-MOST_SCALES = 10_000
+MOST_SCALES = 10_000  # Hundreds of times what a smooth curve needs.
+_MODE_COPIES = 4  # Of the modes, held at once while they are found and labelled.
+_ROUNDING = 1e-12  # In the share of a direction that is left unfitted.
 
 
 def as_scales(scales: Any) -> Array:
@@ -121,16 +116,15 @@ def implied_model(dt: xr.DataTree, model: Any = None) -> pm.Model:
     """
     job = Job.resume(dt, model, progressbar=False)
     path, problem = job.rerun(dt, settings_of(dt)["past_every_stop"]), job.reading.problem
-    stop, form, state = path.stops[dt.attrs["rule"]], problem.closed_form, None
-    if form is not None and stop.iteration and type(job.method) is GradientFlow:
-        state = form.state(lambda values: np.exp(-stop.time * values), stop.iteration, stop.time)
-    if form is not None and stop.iteration and type(job.method) is GradientAscent:
-        state = job.method.at(problem, int(stop.iteration))  # type: ignore[assignment]
-    if isinstance(state, FilteredState):
-        remaining = state.remaining(state.form.values)
-        # A step that overshoots a direction has no prior that would give it.
-        if remaining.min(initial=0.0) > -1e-12:
-            return surgery.spectral(job.reading, remaining, stop.time)
+    stop = path.stops[dt.attrs["rule"]]
+    state = job.method.at(problem, int(stop.iteration)) if stop.iteration else None
+    # A step that overshoots a direction has no prior that would give it.
+    if (
+        state
+        and state.unfitted.min(initial=0.0) > -_ROUNDING
+        and np.allclose(state.position, stop.position)
+    ):
+        return surgery.spectral(job.reading, state.unfitted, stop.time)
     return surgery.centered(
         job.reading, float(dt["stops"]["prior_scale"].sel(rule=dt.attrs["rule"]))
     )
@@ -192,24 +186,19 @@ def map_path(
         raise ModelError("Give chi2_level without scales or solver: it decides the scale.")
     grid = None if scales is None else as_scales(scales)
     job = Job.create(model, options, method)
+    problem = job.reading.problem
     if chi2_level is not None:
-        found = mode_at_level(job.reading.problem, chi2_level)
-        found, groups = map_groups(job, found.scales, stats, found)
+        modes = mode_at_level(problem, chi2_level)
     else:
-        grid = default_scales(job.reading.problem) if grid is None else grid
-        size = job.reading.problem.start.position.size
-        require_memory(
-            4 * grid.size * size,
-            f"{grid.size:,} modes of {size:,} numbers",
-            "Ask for fewer scales.",
-        )
-        rough = None if solver is None else _by_sgd(job, solver, grid)
-        found, groups = map_groups(
-            job, grid, stats and (solver is None or job.reading.problem.affordable), rough
-        )
-    if failed := found.scales[
-        ~(found.converged if solver is None else np.isfinite(found.positions).all(axis=1))
-    ].tolist():
+        grid = default_scales(problem) if grid is None else grid
+        size = problem.start.position.size
+        what = f"{grid.size:,} modes of {size:,} numbers"
+        require_memory(_MODE_COPIES * grid.size * size, what, "Ask for fewer scales.")
+        with progress("Finding modes", grid.size, job.progressbar) as advance:
+            modes = solver.modes(problem, grid, advance) if solver else problem.modes(grid, advance)
+    groups = map_groups(job, modes, stats and not (solver and solver.is_blind(problem)))
+    succeeded = np.isfinite(modes.positions).all(axis=1) if solver else modes.converged
+    if failed := modes.scales[~succeeded].tolist():
         shown = ", ".join(f"{scale:.3g}" for scale in failed[:5])
         warn(
             f"The mode was not found at {len(failed)} scale(s), such as {shown}; see "
@@ -223,51 +212,17 @@ def map_path(
     )
 
 
-def _by_sgd(job: Job, solver: SGD, scales: Array) -> MapPath:
-    problem, points = job.reading.problem, []
-    with progress("Running SGD", scales.size, job.progressbar) as advance:
-        for scale in scales:
-            points.append(
-                solver.solve(problem, scale)
-                if scale
-                else (problem.start.fitted, problem.start.position)
-            )
-            advance(1)
-    fitted, positions = map(np.stack, zip(*points, strict=True))
-    return MapPath(scales, fitted, positions, scales == 0)
-
-
-def map_groups(
-    job: Job, scales: Array, stats: bool, found: MapPath | None = None
-) -> tuple[MapPath, dict[str, xr.Dataset]]:
-    problem, reading = job.reading.problem, job.reading
-    with progress("Finding modes", scales.size * (1 + stats), job.progressbar) as advance:
-        found = found or solve_scales(problem, scales, advance)
-        columns = _fit_stats(job, found)
-        rows = []
-        for each in zip(scales, found.fitted, found.positions, strict=True) if stats else ():
-            rows.append(mode_stats(mode_state(problem, *each)))
-            advance(1)
-    columns |= {name: [row[name] for row in rows] for name in (rows[0] if rows else ())}
-    sizes = {name: value.size for name, value in reading.shown(reading.variables.point).items()}
+def map_groups(job: Job, modes: MapPath, stats: bool) -> dict[str, xr.Dataset]:
+    problem, reading, scales = job.reading.problem, job.reading, modes.scales
+    columns = fit_stats(problem, modes)
+    if stats:
+        with progress("Measuring modes", scales.size, job.progressbar) as advance:
+            columns |= curvature_stats(problem, modes, advance)
+    shown = reading.shown(reading.variables.point)
     names = [
-        n
-        for n, size in sizes.items()
-        if n in reading.graph.free or size * scales.size <= KEPT_ENTRIES
+        n for n in shown if n in reading.graph.free or shown[n].size * scales.size <= KEPT_ENTRIES
     ]
-    return found, {
-        "map_estimates": job.points(found.fitted, found.positions, names, prior_scale=scales),
-        "map_stats": table(columns | {"converged": found.converged}, prior_scale=scales),
+    return {
+        "map_estimates": job.points(modes.fitted, modes.positions, names, prior_scale=scales),
+        "map_stats": table(columns | {"converged": modes.converged}, prior_scale=scales),
     }
-
-
-def _fit_stats(job: Job, found: MapPath) -> dict[str, Any]:
-    problem = job.reading.problem
-    stride, loglik, chi2 = max(1_000_000 // problem.likelihood.size, 1), [], []
-    for first in range(0, found.scales.size, stride):
-        eta = problem.predictor(
-            found.fitted[first : first + stride], found.positions[first : first + stride]
-        )
-        loglik.append(problem.likelihood.loglik(eta))
-        chi2.append(np.broadcast_to(problem.likelihood.chi2(eta), len(eta)))
-    return {"loglik": np.concatenate(loglik), "chi2": np.concatenate(chi2)}

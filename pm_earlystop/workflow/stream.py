@@ -102,7 +102,7 @@ class Stream:
         dims = reading.graph.dims.get(block.name, ())
         self._dims = (storable(dims[0] or "row") if dims else "row", f"{self._name}_class")
         fitted = problem.start.jacobian.fitted
-        noise = 1.0 if block.family.discrete else np.mean(problem.start.root**2)
+        noise = 1.0 if block.family.discrete else np.mean(problem.start.information.root**2)
         flat = reading.coordinates.mask(
             [n for n in reading.roles.shrunk if reading.variables.priors[n].flat]
         )

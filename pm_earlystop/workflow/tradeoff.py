@@ -9,7 +9,6 @@ import xarray as xr
 from ..model.predict.new_rows import NewRows
 from ..results.labels import table
 from ..results.tree import extended, settings_of
-from .fitting import kept_iterates
 from .shared.job import Job
 from .shared.runtime import public, warn
 
@@ -49,12 +48,12 @@ def tradeoff(
     """
     job = Job.resume(dt, model)
     reading, problem = job.reading, job.reading.problem
-    iterates = kept_iterates(job.rerun(dt, settings_of(dt)["past_every_stop"]), 100)
+    iterates = job.rerun(dt, settings_of(dt)["past_every_stop"]).thinned(100)
     stats = (
         dt["iteration_stats"].to_dataset().sel(iteration=[int(each.iteration) for each in iterates])
     )
     best = float(stats["loglik"].max())
-    maximum = None if problem.entropic else problem.maximum_from(problem.restore(iterates[-1]))
+    maximum = problem.maximum_from(problem.restore(iterates[-1]))
     if maximum is None or maximum.ending is None:
         warn(
             "The least training loss was not found, so the optimisation error is measured from "

@@ -7,12 +7,11 @@ import pymc as pm
 import pytest
 from helpers import design, regression, simulate
 from scipy import sparse
+from scipy.sparse.linalg import aslinearoperator
 
 import pm_earlystop as pes
-from pm_earlystop.core.geometry.matching import matched_scale
-from pm_earlystop.core.modes.scales import solve_scales
+from pm_earlystop.core.checks.comparison import matched_scale
 from pm_earlystop.core.path.driver import run
-from pm_earlystop.core.problem import precision
 from pm_earlystop.model.problem.reading import Reading
 
 
@@ -21,7 +20,8 @@ def test_lanczos_agrees_with_the_factorisation(family):
     rng = np.random.default_rng(0)
     x, slopes = design(rng, 900, 250, 1.2)
     dense = Reading(regression(x, simulate(rng, x @ slopes, family), family)).problem
-    free = replace(dense, matrix_free=True)
+    slopes = replace(dense.predictor.slopes, shrunk=aslinearoperator(dense.predictor.slopes.shrunk))
+    free = dense.geometry.problem(replace(dense.predictor, slopes=slopes), dense.likelihood)
     rules = {"default": pes.AdjustedChiSquared(), "fixed": pes.ChiSquared(0.0)}
     with np.errstate(all="ignore"):
         exact, approximate = (
@@ -32,9 +32,9 @@ def test_lanczos_agrees_with_the_factorisation(family):
             approximate.iterates[25].position, exact.iterates[25].position, atol=2e-3
         )
         np.testing.assert_allclose(approximate.stats["df"][18:], exact.stats["df"][18:], rtol=0.15)
-        scales = [matched_scale(each.restore(exact.iterates[25])) for each in (dense, free)]
+        scales = [matched_scale(each, exact.iterates[25]) for each in (dense, free)]
         assert scales[1] == pytest.approx(scales[0], rel=0.01)
-        modes = [solve_scales(each, np.array([0.03, 0.3, 1.0])) for each in (dense, free)]
+        modes = [each.modes(np.array([0.03, 0.3, 1.0])) for each in (dense, free)]
     assert modes[1].converged.all()
     np.testing.assert_allclose(modes[1].positions, modes[0].positions, atol=1e-6)
 
@@ -47,8 +47,8 @@ def test_sparse_elimination_agrees_with_cholesky():
         pm.Normal("y", mean, 1, observed=rng.normal(size=3000))
     state = Reading(model).problem.start
     assert sparse.issparse(state.jacobian.shrunk)
-    found, expected = precision.factorize(state, 0.5), state.information.matrix + 2 * np.eye(509)
-    assert type(found).__name__ == "_SparseLU"
+    found, expected = state.precision(0.5), state.information.matrix + 2 * np.eye(509)
+    assert type(found).__name__ == "SparseLU"
     np.testing.assert_allclose(
         found.solve(state.score), np.linalg.solve(expected, state.score), atol=1e-10
     )

@@ -1,116 +1,171 @@
-"""A problem whose position is a non-negative vector, on its natural scale."""
+"""The geometry of positive quantities, in which the centred prior is an entropy."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import special
+from scipy.sparse.linalg import LinearOperator, cg
 
-from ..linalg.matrices import Array, Matrix, scale_columns, times
-from ..problem.curvature import Curvature
-from ..problem.predictors import Affine, Jacobian
-from ..problem.problem import Problem
+from ..families.links import Pearson
+from ..linalg.line_search import backtrack
+from ..linalg.matrices import TINY, Array, Matrix, scale_columns, times
+from ..problem.likelihood import Likelihood
+from ..problem.predictors import Affine, Jacobian, Predictor
+from ..problem.problem import Geometry, Problem
 from ..problem.state import State
+
+_LEAST_MEAN = 1e-100  # Fourier transforms leave errors of either sign where the mean is zero.
+_LEAST_PIXEL = 1e-200  # Keeps the logarithm of a pixel that a mode drives to zero.
+_UNSEEN = 1e-10  # Of the largest column sum: a smaller one is an FFT's rounding.
+_SCALE_RANGE = (0.1, 30.0)  # From a hundredth of one EM step's time to about a thousand steps'.
+_FLAT_VARIANCE = 1e12  # Stands in for no prior, under which Newton's system is singular.
+_SETTLED = 1e-9  # The relative change in a step of EM at which it has converged.
+_DIFFERENCE = 1e-6  # The relative step that gives a row's curvature from its score.
+_MOST_STEPS = 200  # Newton steps to a mode. Pixels that head for zero take dozens.
+_HALVINGS = 30  # The inexact step is of no use at a billionth of its length.
+_CG = {"rtol": 0.03, "maxiter": 300}  # A rough solve: the metric changes at every step anyway.
+_TOLERANCE, _TOLERANCE_PIXELS = 1e-12, 100  # On the decrement, growing with the size beyond that.
+_CONVERGED = 1e-6  # A pixel's share of the decrement, if rounding ends the search first.
+_ROUNDING = 1e-13  # Of the log posterior.
+_DEEPEST_FALL = 6  # Of a pixel's log in one step, since climbing back is slow.
+
+
+@dataclass(frozen=True)
+class _Mean(Affine):
+    """``operator @ position`` plus a background, and at least ``floor``."""
+
+    floor: float
+
+    @cached_property
+    def _has_background(self) -> bool:
+        return bool(self.offset.any())
+
+    def __call__(self, fitted: Array, position: Array) -> Array:
+        eta = times(self.slopes.shrunk, position)
+        if self._has_background:
+            eta += self.offset
+        return np.maximum(eta, self.floor, out=eta)
 
 
 @dataclass(frozen=True, eq=False)
-class EntropicProblem(Problem):
-    """The mean is ``operator @ position`` plus a background, and the start is ``origin``.
+class Entropy(Geometry):
+    """Positions are non-negative and on their natural scale, and the start is ``center``.
 
-    Scale ``s`` means ``log p = -sum(c * (x log(x / origin) - x + origin)) / s²``, where ``c``
-    holds the operator's column sums.
+    Scale ``s`` means ``log p = -sum(c * (x log(x / center) - x + center)) / s²``, where ``c``
+    holds the column sums of the ``operator`` that maps positions to means.
     """
 
-    origin: Array = field(default_factory=lambda: np.ones(0))
+    center: Array
+    operator: Matrix = None
 
-    entropic = True
+    name = "entropy"
 
-    @cached_property
-    def quadratic(self) -> bool:
-        return False
+    def problem(self, predictor: Predictor, likelihood: Likelihood, seed: int = 0) -> Problem:
+        assert isinstance(predictor, Affine)
+        mean = _Mean(
+            predictor.offset, predictor.slopes, -np.inf if likelihood.quadratic else _LEAST_MEAN
+        )
+        return Problem(mean, likelihood, Entropy(self.center, predictor.slopes.shrunk), seed)
 
-    @cached_property
-    def dispersion(self) -> float:
-        return 1.0
-
-    @property
-    def operator(self) -> Matrix:
-        assert isinstance(self.predictor, Affine)
-        return self.predictor.slopes.shrunk
-
-    @cached_property
-    def column_sums(self) -> Array:
-        """Zero for a pixel that no observation sees."""
-        sums = times(self.operator.T, np.ones(self.likelihood.size))
-        return np.where(sums > 1e-10 * sums.max(), sums, 0.0)
+    def origin(self, problem: Problem) -> State:
+        return problem.unprofiled(EntropicState, self.center, geometry=self)
 
     @cached_property
     def weights(self) -> Array:
         """The prior's ``c``. An unseen pixel gets the mean, so that its prior is proper."""
-        sums = self.column_sums
-        return sums if sums.all() else np.where(sums > 0, sums, sums[sums > 0].mean())
-
-    @cached_property
-    def start(self) -> "EntropicState":
-        return self.state(self.origin)
-
-    def stable_step(self) -> float:
-        return 0.5
-
-    @cached_property
-    def _background(self) -> Array | None:
-        assert isinstance(self.predictor, Affine)
-        return self.predictor.offset if self.predictor.offset.any() else None
-
-    def mean(self, position: Array) -> Array:
-        eta = times(self.operator, position)
-        if self._background is not None:
-            eta += self._background
-        # Fourier transforms leave rounding errors of either sign where the mean is zero.
-        return eta if self.likelihood.quadratic else np.maximum(eta, 1e-100, out=eta)
-
-    def state(
-        self, position: Array, near: State | None = None, iteration: int = 0, time: float = 0.0
-    ) -> "EntropicState":
-        return EntropicState(self, position, np.zeros(0), self.mean(position), iteration, time)
-
-    def restore(self, stop: Any, nearby: Curvature | None = None) -> State:
-        return self.state(stop.position, None, stop.iteration, stop.time)
-
-    def bend(self, eta: Array) -> Array:
-        """Minus the second derivative of each row's log-density, by differences of its score."""
-        if self.likelihood.quadratic:
-            return np.asarray(self.likelihood.root(eta) ** 2)
-        return (self.likelihood.score(eta) - self.likelihood.score(eta * (1 + 1e-6))) / (1e-6 * eta)
+        sums = times(self.operator.T, np.ones(self.operator.shape[0]))
+        seen = sums > _UNSEEN * sums.max()
+        return sums if seen.all() else np.where(seen, sums, sums[seen].mean())
 
     def penalty(self, position: Array) -> Any:
-        return special.kl_div(position, self.origin) @ self.weights
+        return special.kl_div(position, self.center) @ self.weights
+
+    def stable_step(self, start: State) -> float:
+        """Half a step of EM."""
+        return 0.5
+
+    def unit_variance(self, start: State) -> float:
+        """The variance at which the best known direction is half fitted. For counts it is 1."""
+        return 1 / start.curvature.largest if start.likelihood.quadratic else 1.0
+
+    def scale_range(self, start: State) -> tuple[float, float]:
+        low, high = np.multiply(_SCALE_RANGE, np.sqrt(self.unit_variance(start)))
+        return low, high
+
+    def squared_distance(self, mode: State, position: Array) -> float:
+        """In square roots, which stay meaningful where either image is near zero."""
+        gap = 2 * np.sqrt(self.weights) * (np.sqrt(position) - np.sqrt(mode.position))
+        eta = mode.predictor(mode.fitted, position)
+        return float(
+            2 * mode.likelihood.divergence(mode.eta[None], eta[None])[0, 0] + gap @ gap / mode.time
+        )
+
+    def constrained(self, problem: Problem) -> Problem:
+        """With chi-squared for the Poisson likelihood, a mode has the most entropy at its level."""
+        blocks = problem.likelihood.blocks
+        swapped = (
+            each if each.family.quadratic else replace(each, family=Pearson()) for each in blocks
+        )
+        return problem.with_outcomes(Likelihood(swapped))
+
+    def mode(self, problem: Problem, near: State, variance: float) -> tuple[State, bool]:
+        """Newton steps in the local metric, by conjugate gradients, applied multiplicatively."""
+        state, variance, size = near, min(variance, _FLAT_VARIANCE), self.center.size
+        here = problem.log_posterior(state, variance)
+
+        def attempt(length: float) -> tuple[State, float] | None:
+            # Growth is linear, as Newton's model has it; a fall is exponential, to stay positive.
+            change = length * relative
+            factor = np.where(change > 0, 1 + change, np.exp(np.clip(change, -_DEEPEST_FALL, 0)))
+            moved = problem.state(np.maximum(state.position * factor, _LEAST_PIXEL))
+            there = problem.log_posterior(moved, variance)
+            return (moved, there) if there > here - _ROUNDING * abs(here) else None
+
+        for _ in range(_MOST_STEPS):
+            relative, decrement = self._newton_step(state, variance)
+            if not decrement > _TOLERANCE * max(1.0, size / _TOLERANCE_PIXELS) ** 2:
+                return state, bool(np.isfinite(decrement))
+            if (accepted := backtrack(attempt, halvings=_HALVINGS)) is None:
+                break
+            state, here = accepted[0]
+        return state, bool(decrement < _CONVERGED * size)
+
+    def _newton_step(self, state: State, variance: float) -> tuple[Array, float]:
+        """The step as a share of each element, and its decrement."""
+        assert isinstance(state, EntropicState)
+        unit, rows = state.unit, state.observed_weights
+        pull = self.weights * np.log(np.maximum(state.position, TINY) / self.center)
+        gradient = state.score - unit * pull / variance
+
+        def precision(vector: Array) -> Array:
+            moved = rows * times(self.operator, unit * vector)
+            return np.asarray(unit * times(self.operator.T, moved) + vector / variance)
+
+        step, _ = cg(LinearOperator((unit.size,) * 2, precision, dtype=float), gradient, **_CG)
+        return step / np.maximum(unit * self.weights, TINY), gradient @ step
 
 
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class EntropicState(State):
-    """Its score and information are whitened by the local metric, ``position / c``."""
+    """A state whose score and information are whitened by the local metric, ``position / c``."""
 
-    problem: EntropicProblem
-    inspectable = False
-
-    degrees: Callable[["EntropicState"], float] | None = None
-    """Set by a method that can measure its own degrees of freedom."""
+    geometry: Entropy
 
     @cached_property
     def unit(self) -> Array:
-        return np.sqrt(self.position / self.problem.weights)
+        return np.sqrt(self.position / self.geometry.weights)
 
     @cached_property
     def gradient(self) -> Array:
-        """Of the log-likelihood, on the natural scale."""
-        return times(self.problem.operator.T, self.problem.likelihood.score(self.eta))
+        """The gradient of the log-likelihood on the natural scale."""
+        return times(self.geometry.operator.T, self.likelihood.score(self.eta))
 
     @cached_property
     def growth(self) -> Array:
         """The share by which a full step of EM changes each element."""
-        return np.asarray(self.gradient / self.problem.weights)
+        return np.asarray(self.gradient / self.geometry.weights)
 
     @cached_property
     def score(self) -> Array:
@@ -119,22 +174,22 @@ class EntropicState(State):
     @cached_property
     def jacobian(self) -> Jacobian:
         return Jacobian(
-            np.zeros((self.eta.size, 0)), scale_columns(self.problem.operator, self.unit)
+            np.zeros((self.eta.size, 0)), scale_columns(self.geometry.operator, self.unit)
         )
 
-    @cached_property
-    def df(self) -> Any:
-        return np.nan if self.degrees is None else self.degrees(self)
-
-    @cached_property
-    def loo_loss(self) -> Any:
-        """To first order, leaving each count out costs the degrees of freedom."""
-        return self.df - self.loglik
+    @property
+    def observed_weights(self) -> Array:
+        """Minus the second derivative of each row's log-density."""
+        likelihood, eta = self.likelihood, self.eta
+        if likelihood.quadratic:
+            return np.asarray(likelihood.root(eta) ** 2)
+        return (likelihood.score(eta) - likelihood.score(eta * (1 + _DIFFERENCE))) / (
+            _DIFFERENCE * eta
+        )
 
     @cached_property
     def ending(self) -> str | None:
-        if self.growth.max() > 1e-9:
+        if self.growth.max() > _SETTLED:
             return None
-        return (
-            "converged" if self.position @ self.growth**2 <= 1e-18 * self.position.sum() else None
-        )
+        settled = self.position @ self.growth**2 <= _SETTLED**2 * self.position.sum()
+        return "converged" if settled else None

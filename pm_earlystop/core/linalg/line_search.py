@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+SUFFICIENT_GAIN = 0.1  # Armijo's share of the gain that the slope promises.
 MOST_HALVINGS = 200  # A step 1e-60 of the first moves nothing, whatever the units.
 
 

@@ -2,15 +2,18 @@
 
 import numpy as np
 
-from ..linalg.matrices import TINY, Array, times
+from ..linalg.matrices import TINY, Array, batches, times
 from ..problem.curvature import Eigen
 from ..problem.problem import Problem
 
-PASSES = 40
-MEMORY = 6
-TOLERANCE = 1e-12
-"""On the squared distance to the mode in posterior standard deviations."""
-_BATCH_ENTRIES = 8_000_000
+_PASSES = 40  # A scale that needs more is quicker by Newton's method, which takes it over.
+_MEMORY = 6  # Past steps in the acceleration: more only make it ill-conditioned.
+_TOLERANCE = 1e-12  # On the squared distance to the mode in posterior standard deviations.
+_BATCH_ENTRIES = 8_000_000  # Of the predictors worked on at once: 64 MB.
+_LEAST_BATCH = 4  # Fewer scales gain nothing from a matrix product.
+_WEIGHT_ROWS = 2000  # A sample that gives the mean Fisher weight to a few percent.
+_WEIGHT_RANGE = (1e-8, 1e8)  # Keeps the preconditioner finite where the weights vanish.
+_RIDGE = 1e-10  # On the mixing weights, whose past steps become collinear near the mode.
 
 
 def solve_together(problem: Problem, scales: Array) -> tuple[Array, Array, Array]:
@@ -19,8 +22,8 @@ def solve_together(problem: Problem, scales: Array) -> tuple[Array, Array, Array
     The eigendecomposition at the start preconditions every scale, rescaled by how the mean
     Fisher weight has changed there, and Anderson acceleration supplies the rest.
     """
-    stride = max(_BATCH_ENTRIES // problem.likelihood.size, 4)
-    parts = [_solve(problem, scales[i : i + stride]) for i in range(0, scales.size, stride)]
+    stride = max(_BATCH_ENTRIES // problem.likelihood.size, _LEAST_BATCH)
+    parts = [_solve(problem, scales[part]) for part in batches(scales.size, stride)]
     fitted, positions, converged = (np.concatenate(each) for each in zip(*parts, strict=True))
     return fitted, positions, converged
 
@@ -30,9 +33,11 @@ def _solve(problem: Problem, scales: Array) -> tuple[Array, Array, Array]:
     curvature = start.curvature
     assert isinstance(curvature, Eigen)
     info, q = curvature.information, start.fitted.size
-    bend = np.concatenate([np.ones(q), curvature.values])
+    values = np.concatenate([np.ones(q), curvature.values])
     prior = np.hstack([np.zeros((scales.size, q)), np.outer(scales**-2.0, curvature.counts)])
-    sample, places = likelihood.take(np.arange(0, likelihood.rows, likelihood.rows // 2000 + 1))
+    sample, places = likelihood.take(
+        np.arange(0, likelihood.rows, likelihood.rows // _WEIGHT_ROWS + 1)
+    )
 
     def mean_weight(eta: Array) -> Array:
         weights = [b.family.weight(part) for b, part in sample.split(eta[:, places])]
@@ -46,10 +51,10 @@ def _solve(problem: Problem, scales: Array) -> tuple[Array, Array, Array]:
     first = np.concatenate([np.zeros(q), curvature.project(start.score)])
     base, weight = mean_weight(start.eta[None]), np.ones(scales.size)
     points, gradients = np.zeros_like(prior), np.tile(first, (scales.size, 1))
-    steps = gradients / (bend + prior)
-    moves, changes = np.zeros((2, scales.size, MEMORY, bend.size))
+    steps = gradients / (values + prior)
+    moves, changes = np.zeros((2, scales.size, _MEMORY, values.size))
     converged = np.zeros(scales.size, bool)
-    for turn in range(PASSES):
+    for turn in range(_PASSES):
         live = np.flatnonzero(~converged)
         if live.size == 0:
             break
@@ -67,14 +72,14 @@ def _solve(problem: Problem, scales: Array) -> tuple[Array, Array, Array]:
         live, trial, gradient = live[fine], trial[fine], gradient[fine]
         if live.size == 0:
             continue
-        weight[live] = np.clip(mean_weight(eta)[fine] / base, 1e-8, 1e8)
-        moves[live, turn % MEMORY] = steps[live]
-        changes[live, turn % MEMORY] = gradient - gradients[live]
+        weight[live] = np.clip(mean_weight(eta)[fine] / base, *_WEIGHT_RANGE)
+        moves[live, turn % _MEMORY] = steps[live]
+        changes[live, turn % _MEMORY] = gradient - gradients[live]
         points[live], gradients[live] = trial, gradient
-        inverse = 1 / (weight[live, None] * bend + prior[live])
+        inverse = 1 / (weight[live, None] * values + prior[live])
         steps[live] = _accelerated(gradient, inverse, moves[live], changes[live])
         left = np.maximum(np.vecdot(gradient, inverse * gradient), np.vecdot(steps[live], gradient))
-        converged[live] = left < TOLERANCE
+        converged[live] = left < _TOLERANCE
     return (*unpack(points + steps * converged[:, None]), converged)
 
 
@@ -83,7 +88,7 @@ def _accelerated(gradient: Array, inverse: Array, moves: Array, changes: Array) 
     norms = np.sqrt(np.sum(changes**2 * inverse[:, None], axis=-1, keepdims=True)) + TINY
     moves, changes = moves / norms, changes / norms
     weighted = changes * inverse[:, None]
-    normal = weighted @ changes.mT + 1e-10 * np.eye(MEMORY)
+    normal = weighted @ changes.mT + _RIDGE * np.eye(_MEMORY)
     mix = np.linalg.solve(normal, weighted @ gradient[..., None])[..., 0]
     step = inverse * (gradient - np.vecmat(mix, changes)) - np.vecmat(mix, moves)
     return np.where(np.vecdot(step, gradient)[:, None] > 0, step, inverse * gradient)

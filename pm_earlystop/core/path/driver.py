@@ -11,15 +11,17 @@ import numpy as np
 from ..errors import ModelError
 from ..linalg.matrices import Array
 from ..problem.problem import Problem
-from ..problem.state import State
-from .methods import Method
-from .rule import Stop, Watch, watch
+from ..problem.state import Iterate, State
+from .method import Method
+from .rule import Rule, Watch
 
-DEFAULT_MAX_ITER = 10_000
-KEPT_ITERATES = 1200
-KEPT_ENTRIES = 8_000_000
-WELL_PAST = 30.0
-"""A path run past its stops goes on to this multiple of the latest stop's time."""
+KEPT_ITERATES = 1200  # More than a plot has pixels for.
+KEPT_ENTRIES = 8_000_000  # Numbers in one group of a result: 64 MB.
+_LEAST_KEPT = 8  # However large each is, since fewer show no path.
+_FIRST_SPACING, _THINNING = 0.005, 1.5  # The relative gap between kept iterates, and its growth.
+_WELL_PAST = 30.0  # Times the latest stop's time: by then the error has clearly risen.
+_JUST_PAST = 7.5  # The same for a path that pays by the step.
+_EXHAUSTED = 1e-8  # The decrement below which a method that can go no further has converged.
 
 type Beyond = Literal["nothing", "other stops", "well past"]
 type Observer = Callable[[State], Mapping[str, Any] | None]
@@ -29,11 +31,29 @@ type Observer = Callable[[State], Mapping[str, Any] | None]
 class Path:
     """A finished run. ``ending`` is why the path went no further."""
 
-    stops: dict[str, Stop] = field(default_factory=dict)
+    stops: dict[str, Iterate] = field(default_factory=dict)
     reached: dict[str, Any] = field(default_factory=dict)
     stats: dict[str, Array] = field(default_factory=dict)
-    iterates: list[Stop] = field(default_factory=list)
+    iterates: list[Iterate] = field(default_factory=list)
     ending: str = "halted"
+    criteria: dict[str, str] = field(default_factory=dict)
+    """The way in which each rule stopped."""
+
+    def thinned(self, most: int) -> list[Iterate]:
+        """At most about ``most`` iterates, log-spaced, with the first, the last and every stop."""
+        numbers = np.array([each.iteration for each in self.iterates])
+        if numbers.size <= most:
+            return self.iterates
+        spaced = np.searchsorted(numbers, np.geomspace(1, numbers[-1], most)).clip(
+            0, numbers.size - 1
+        )
+        wanted = {
+            0,
+            numbers[-1],
+            *numbers[spaced],
+            *(int(s.iteration) for s in self.stops.values()),
+        }
+        return [each for each in self.iterates if each.iteration in wanted]
 
     def status(self, rule: str) -> str:
         if self.reached[rule]:
@@ -46,37 +66,39 @@ class Path:
 class _Record:
     """Statistics of every iterate, and as many of the iterates as the budget allows."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, with_df: bool) -> None:
+        self.with_df = with_df
         self.stats: dict[str, list[Any]] = defaultdict(list)
-        self.iterates: list[Stop] = []
-        self.room = int(np.clip(KEPT_ENTRIES // problem.predictor.n_shrunk, 8, KEPT_ITERATES))
+        self.iterates: list[Iterate] = []
+        self.room = int(
+            np.clip(KEPT_ENTRIES // problem.predictor.n_shrunk, _LEAST_KEPT, KEPT_ITERATES)
+        )
         self.began, self.spacing = perf_counter(), 0.0
 
     def add(self, state: State, extra: Mapping[str, Any]) -> None:
         for name in ("iteration", "time", "loglik", "chi2", "deviance"):
             self.stats[name].append(getattr(state, name))
-        # Where degrees of freedom are dear, they are recorded only if a rule asked for them.
-        self.stats["df"].append(state.df if state.inspectable else vars(state).get("df", np.nan))
+        self.stats["df"].append(state.df if self.with_df else np.nan)
         for name, value in {**extra, "elapsed": perf_counter() - self.began}.items():
             self.stats[name].append(value)
         if not self.iterates or self._spaced(self.iterates[-1], state.iteration):
-            self.iterates.append(Stop.at(state))
+            self.iterates.append(Iterate.at(state))
         while len(self.iterates) > self.room:
-            self.spacing = max(1.5 * self.spacing, 0.005)
+            self.spacing = max(_THINNING * self.spacing, _FIRST_SPACING)
             kept = self.iterates[:1]
             for iterate in self.iterates[1:]:
                 if self._spaced(kept[-1], iterate.iteration):
                     kept.append(iterate)
             self.iterates = kept
 
-    def _spaced(self, last: Stop, iteration: int) -> bool:
+    def _spaced(self, last: Iterate, iteration: int) -> bool:
         return bool(iteration >= (1 + self.spacing) * last.iteration)
 
 
 def run(
     problem: Problem,
     method: Method,
-    rules: Mapping[str, Any],
+    rules: Mapping[str, Rule],
     *,
     until: Sequence[str] | None = None,
     beyond: Beyond = "nothing",
@@ -90,13 +112,13 @@ def run(
     sees every iterate, and what it returns is recorded. Without ``record`` only the stops are
     kept, and Ctrl-C is not caught.
     """
-    watches = {name: watch(rule, problem, method) for name, rule in rules.items()}
+    watches = {name: rule.watch(problem, method) for name, rule in rules.items()}
     needed = list(watches.values()) if until is None else [watches[name] for name in until]
-    counted = [w for w in watches.values() if hasattr(w.rule, "iteration")]
-    if max_iter is None:
-        usual = method.max_iter(problem) if hasattr(method, "max_iter") else DEFAULT_MAX_ITER
-        max_iter = max([usual, *(w.rule.iteration for w in counted)])
-    path, log, last = Path(), _Record(problem), None
+    least = max(rule.least_iteration for rule in rules.values())
+    max_iter = max(method.max_iter(problem), least) if max_iter is None else max_iter
+    wants_df = any(each.uses_df for each in watches.values()) and not method.is_blind(problem)
+    log = _Record(problem, wants_df or method.uses_curvature(problem))
+    path, last = Path(), None
     try:
         for state in _unskipped(problem, method, list(watches.values()), max_iter):
             if not np.isfinite(state.loglik).all():
@@ -111,15 +133,14 @@ def run(
                     extra.update(each.stats(state))
                 log.add(state, extra)
             last = state
-            if all(w.done.all() for w in needed) and _far_enough(
-                state, method, watches.values(), beyond
-            ):
+            met = all(each.done.all() for each in needed)
+            if met and _far_enough(problem, method, state, watches.values(), beyond):
                 break
-            if state.ending and all(w.done.all() for w in counted):
+            if state.ending and state.iteration >= least:
                 path.ending = state.ending
                 break
             if state.iteration >= max_iter:
-                path.ending = _ending_at_limit(problem, needed)
+                path.ending = "diverged" if any(w.is_hopeless() for w in needed) else "max_iter"
                 break
         else:
             path.ending = _ending_when_exhausted(last)
@@ -133,17 +154,18 @@ def run(
         if not each.done.all():
             each.finish(last, path.ending)
         path.stops[name], path.reached[name] = each.stop, each.done
+        path.criteria[name] = each.criterion or each.rule.name
     if record:
         count = min(map(len, log.stats.values()))
         path.stats = {name: np.array(values[:count]) for name, values in log.stats.items()}
-        every = [*log.iterates, *path.stops.values(), Stop.at(last)]
+        every = [*log.iterates, *path.stops.values(), Iterate.at(last)]
         by_number = {int(iterate.iteration): iterate for iterate in every}
         path.iterates = [by_number[number] for number in sorted(by_number)]
     return path
 
 
 def _unskipped(
-    problem: Problem, method: Any, watches: list[Watch], max_iter: int
+    problem: Problem, method: Method, watches: list[Watch], max_iter: int
 ) -> Iterator[State]:
     """The method's iterates, and any that it jumped over at which something first fires."""
 
@@ -153,10 +175,11 @@ def _unskipped(
 
     low = -1
     for state in method.iterate(problem):
-        while hasattr(method, "at") and state.iteration > low + 1 and fires(state):
+        while state.iteration > low + 1 and fires(state):
             first = state
             while first.iteration > low + 1:
                 middle = method.at(problem, (low + first.iteration) // 2)
+                assert middle is not None, "only a method with a closed form may skip iterates"
                 first, low = (middle, low) if fires(middle) else (first, middle.iteration)
             if first is state:
                 break
@@ -166,35 +189,21 @@ def _unskipped(
         yield state
 
 
-def _far_enough(state: State, method: Method, watches: Collection[Watch], beyond: Beyond) -> bool:
-    """The factorised flow and closed forms can wait for every rule; other paths pay by the step."""
+def _far_enough(
+    problem: Problem, method: Method, state: State, watches: Collection[Watch], beyond: Beyond
+) -> bool:
+    """Whether a path whose needed rules have fired has also gone as far ``beyond`` as was asked."""
     if beyond == "nothing":
         return True
-    problem = state.problem
-    cheap = problem.factorized and state.inspectable
-    cheap = cheap and (problem.closed_form is not None or not hasattr(method, "at"))
+    cheap = method.is_cheap(problem)
     times = [np.max(each.stop.time * each.done) for each in watches]
     ratio = state.time / max(*times, 2 * problem.stable_step())
     if not all(each.done.all() for each in watches):
-        return not cheap and bool(ratio >= WELL_PAST)
-    return beyond == "other stops" or bool(ratio >= (WELL_PAST if cheap else WELL_PAST / 4))
-
-
-def _ending_at_limit(problem: Problem, needed: list[Watch]) -> str:
-    """Slow methods never get far enough to see that the maximum they seek is infinite."""
-    seeks_maximum = any(getattr(w.rule, "name", None) == "convergence" for w in needed)
-    if (
-        seeks_maximum
-        and problem.affine
-        and problem.factorized
-        and not problem.entropic
-        and problem.maximum.ending == "diverged"
-    ):
-        return "diverged"
-    return "max_iter"
+        return not cheap and bool(ratio >= _WELL_PAST)
+    return beyond == "other stops" or bool(ratio >= (_WELL_PAST if cheap else _JUST_PAST))
 
 
 def _ending_when_exhausted(last: State | None) -> str:
     if last is None:
         return "stalled"
-    return last.ending or ("converged" if np.all(last.decrement < 1e-8) else "stalled")
+    return last.ending or ("converged" if np.all(last.decrement < _EXHAUSTED) else "stalled")

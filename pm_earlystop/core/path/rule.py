@@ -1,59 +1,56 @@
-"""How the driver follows a stopping rule along one path."""
+"""The contract of a stopping rule, and how the driver follows one along a path."""
 
-from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from ..linalg.matrices import Array
+from ..families.base import Family
 from ..problem.problem import Problem
-from ..problem.state import State
-from .methods import Method
+from ..problem.state import Iterate, State
+from .method import Choice, Method
+
+_EVERY_ITERATE = 50  # A loss is looked at in each of this many first iterates, however short.
 
 
-@runtime_checkable
-class Rule(Protocol):
-    """Anything that says whether a state is far enough. The first such state is the stop.
+class Rule(Choice):
+    """A test of whether a state is far enough. The first such state is the stop.
 
-    A rule that needs to remember the path has ``watch(problem, method)`` instead, which
-    returns a `Watch`.
+    Only `reached` must be written, and any object that has it will do in its place.
     """
 
-    def reached(self, state: State) -> Any: ...
+    least_iteration = 0
+    """The path goes on at least this far, even past convergence or the method's own limit."""
+    uses_df = True
+    """Whether the degrees of freedom are recorded beside it, where they cost extra."""
 
+    def reached(self, state: State) -> Any:
+        """Whether ``state`` is far enough."""
+        raise NotImplementedError
 
-@dataclass(frozen=True)
-class Stop:
-    """A chosen iterate. On a batch of replicates, each field has one entry a replicate."""
+    def obstacle(self, problem: Problem) -> str | None:
+        """Why it cannot be used on ``problem``, if it cannot."""
+        return None
 
-    iteration: Any
-    time: Any
-    fitted: Array
-    position: Array
+    def suited(self, problem: Problem, method: Method) -> "Rule":
+        """Itself, or the rule that stands in for it on ``problem``."""
+        return self
 
-    @classmethod
-    def at(cls, state: "State | Stop") -> "Stop":
-        return cls(state.iteration, state.time, state.fitted, state.position)
-
-    def moved(self, where: Any, state: "State | Stop") -> "Stop":
-        if np.ndim(where) == 0:
-            return Stop.at(state) if where else self
-        if not where.any():
-            return self
-        return Stop(
-            np.where(where, state.iteration, self.iteration),
-            np.where(where, state.time, self.time),
-            np.where(where[:, None], state.fitted, self.fitted),
-            np.where(where[:, None], state.position, self.position),
-        )
+    def watch(self, problem: Problem, method: Method) -> "Watch":
+        """What follows it along one path. A rule that must remember the path overrides this."""
+        return Watch(self, problem, method)
 
 
 class Watch:
-    """Follows a rule that stops at the first state where it is reached."""
+    """One path's progress towards a rule. This one stops at the first state where it is reached."""
 
-    def __init__(self, rule: Any, problem: Problem) -> None:
-        self.rule = rule
-        self.stop = Stop.at(problem.start)
+    criterion: str | None = None
+    """Its name in results, where a rule has several ways to stop."""
+
+    def __init__(self, rule: Any, problem: Problem, method: Method) -> None:
+        self.rule, self.problem, self.method = rule, problem, method
+        self.uses_df: bool = rule.uses_df
+        self.stop = Iterate.at(problem.start)
         self.done: Any = np.zeros(np.shape(problem.start.loglik), bool)[()]
 
     def fires(self, state: State) -> Any:
@@ -72,43 +69,53 @@ class Watch:
         """What to record about the rule at ``state``, after `update`."""
         return {}
 
+    def is_hopeless(self) -> bool:
+        """Whether a path cut short by its limit could never have met the rule."""
+        return False
+
+
+class MetAtMaximum(Watch):
+    """A watch on a rule that a zero score always meets, whatever rounding says."""
+
+    def finish(self, state: State, ending: str) -> None:
+        super().finish(state, ending)
+        self.done = self.done | (ending == "converged")
+
 
 class LeastLoss(Watch):
-    """Follows a rule that returns the state of least loss once the loss has stopped falling."""
+    """A watch that returns the state of least loss, by default the leave-one-out loss."""
 
-    label = "loss"
+    label = "loo_loss"
     patience = 3.0
     """The loss must fail to improve while time grows by this factor."""
-
-    def __init__(self, rule: Any, problem: Problem) -> None:
-        super().__init__(rule, problem)
-        self.least: Any = np.inf
-        self.seen, self.first_time = -np.inf, np.inf
+    least: Any = np.inf
+    _seen, _first_time = -np.inf, np.inf
 
     def loss(self, state: State) -> Any:
-        raise NotImplementedError
+        return state.loo_loss
 
     def may_halt(self, state: State, stale: Any) -> Any:
-        raise NotImplementedError
+        return False
 
     def fires(self, state: State) -> Any:
         return False
 
     def due(self, state: State) -> bool:
-        """Methods with tiny steps are looked at each time that time has grown by 3%."""
-        if state.time >= 1.03 * self.seen or state.iteration <= 50 or state.problem.entropic:
-            self.seen = state.time
-        return self.seen == state.time
+        """Whether to look at ``state``. It is asked of each state in turn."""
+        if state.time >= self.method.glance * self._seen or state.iteration <= _EVERY_ITERATE:
+            self._seen = state.time
+        return self._seen == state.time
 
     def update(self, state: State) -> None:
         if not self.due(state):
             return
         loss = self.loss(state)
         better = ~self.done & (loss < self.least)
-        self.stop, self.least = self.stop.moved(better, state), np.where(better, loss, self.least)
+        self.stop = self.stop.moved(better, state)
+        self.least = np.where(better, loss, self.least)
         if state.time > 0:
-            self.first_time = min(self.first_time, state.time)
-        stale = state.time >= self.patience * np.maximum(self.stop.time, self.first_time)
+            self._first_time = min(self._first_time, state.time)
+        stale = state.time >= self.patience * np.maximum(self.stop.time, self._first_time)
         self.done = self.done | self.may_halt(state, stale)
 
     def finish(self, state: State, ending: str) -> None:
@@ -120,5 +127,13 @@ class LeastLoss(Watch):
         return {self.label: self.loss(state) if self.due(state) else np.nan}
 
 
-def watch(rule: Any, problem: Problem, method: Method) -> Watch:
-    return rule.watch(problem, method) if hasattr(rule, "watch") else Watch(rule, problem)
+def lacking(problem: Problem, has: Callable[[Family], bool], statistic: str) -> str | None:
+    """An obstacle: the first outcome whose family does not have ``statistic``."""
+    for block in problem.likelihood.blocks:
+        if not has(block.family):
+            return f"the distribution of `{block.name}` has no {statistic}"
+    return None
+
+
+def lacking_likelihood(problem: Problem) -> str | None:
+    return lacking(problem, lambda family: family.calibrated, "likelihood behind it")

@@ -9,6 +9,8 @@ from ..errors import ModelError
 from ..linalg.matrices import Array
 from ..problem.likelihood import Likelihood
 
+_STRATA = 10  # At most, and with at least as many rows in each, so that a tenth can be drawn.
+
 
 def strata(likelihood: Likelihood) -> Array:
     """A stratum for each row: its class or, for other outcomes, its tenth of the sorted rows."""
@@ -16,7 +18,7 @@ def strata(likelihood: Likelihood) -> Array:
     for block in likelihood.blocks:
         y = block.y.argmax(axis=-1) if block.family.shape else block.y
         distinct, label = np.unique(y, return_inverse=True)
-        bins = int(np.clip(block.rows // 10, 1, 10))
+        bins = int(np.clip(block.rows // _STRATA, 1, _STRATA))
         if not block.family.single_trial and distinct.size > bins:
             label = np.searchsorted(np.sort(y), y) * bins // block.rows
         labels.append(first + label)

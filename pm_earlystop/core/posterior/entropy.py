@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 from functools import cache
+from typing import cast
 
 import numpy as np
 import scipy
 from scipy import special
 
-from ..geometry.entropy import EntropicProblem
-from ..geometry.maximum_entropy import entropy_mode
+from ..geometry.entropy import Entropy
 from ..linalg.matrices import Array, times
+from ..problem.problem import Problem
 from .hamiltonian import Chains
 
 WARM_UP = 60
@@ -25,26 +26,34 @@ def _mean_exponent() -> tuple[Array, Array]:
     return log_a, np.sum(mass * exponent, axis=1)
 
 
+def entropy(problem: Problem) -> Entropy:
+    return cast(Entropy, problem.geometry)
+
+
 class _InLogs(Chains):
     most_leaps = 100
 
     def __init__(
-        self, problem: EntropicProblem, points: Array, variance: float, rng: np.random.Generator
+        self, problem: Problem, points: Array, variance: float, rng: np.random.Generator
     ) -> None:
-        self.problem, self.variance, self.log_origin = problem, variance, np.log(problem.origin)
+        self.problem, self.variance, self.log_origin = (
+            problem,
+            variance,
+            np.log(entropy(problem).center),
+        )
         self.fit_metric(np.exp(points).mean(axis=0))
-        self.step = 0.3 * problem.origin.size**-0.25 / np.sqrt(1 + variance)
+        self.step = 0.3 * entropy(problem).center.size ** -0.25 / np.sqrt(1 + variance)
         super().__init__(points, rng)
 
     def fit_metric(self, typical: Array) -> None:
         """The prior's precision in the logs, which is the least that any direction has."""
-        self.mass = 1 + self.problem.weights * typical / self.variance
+        self.mass = 1 + entropy(self.problem).weights * typical / self.variance
 
     def evaluate(self, points: Array, height: bool) -> tuple[Array, Array | None]:
         problem, positions = self.problem, np.exp(points)
-        eta = problem.mean(positions)
-        gradient = times(problem.operator.T, problem.likelihood.score(eta))
-        gradient -= problem.weights / self.variance * (points - self.log_origin)
+        eta = problem.predictor(np.zeros(0), positions)
+        gradient = times(entropy(problem).operator.T, problem.likelihood.score(eta))
+        gradient -= entropy(problem).weights / self.variance * (points - self.log_origin)
         force = (positions * gradient + 1) / self.mass
         if not height:
             return force, None
@@ -59,7 +68,7 @@ class _InLogs(Chains):
 
 
 def entropy_draws(
-    problem: EntropicProblem,
+    problem: Problem,
     chains: int,
     length: int,
     rng: np.random.Generator,
@@ -71,12 +80,14 @@ def entropy_draws(
     stochastic EM during warm-up.
     """
     variance, mode = _laplace_variance(problem)
-    spread = 1 / np.sqrt(1 + problem.weights * mode * (1 + 1 / variance))
-    first = np.log(mode + 0.1 * np.minimum(variance / problem.weights, problem.origin))
+    spread = 1 / np.sqrt(1 + entropy(problem).weights * mode * (1 + 1 / variance))
+    first = np.log(
+        mode + 0.1 * np.minimum(variance / entropy(problem).weights, entropy(problem).center)
+    )
     sampler = _InLogs(
         problem, first + 0.3 * spread * rng.standard_normal((chains, mode.size)), variance, rng
     )
-    typical, strengths = np.exp(first), problem.weights * problem.origin
+    typical, strengths = np.exp(first), entropy(problem).weights * entropy(problem).center
     for turn in range(WARM_UP):
         sampler.transition(adapt=True)
         positions = np.exp(sampler.points)
@@ -96,14 +107,14 @@ def entropy_draws(
     return kept, float(np.sqrt(sampler.variance))
 
 
-def _laplace_variance(problem: EntropicProblem) -> tuple[float, Array]:
+def _laplace_variance(problem: Problem) -> tuple[float, Array]:
     """The variance of greatest evidence (Gull and Skilling), under a prior uniform in df."""
     state = problem.start
 
     def cost(log_variance: float) -> float:
         nonlocal state
         variance = np.exp(log_variance)
-        state = entropy_mode(state, variance)[0]
+        state = problem.geometry.mode(problem, state, variance)[0]
         log_det = state.curvature.trace(lambda values: np.log1p(variance * values))
         slope = state.curvature.trace(lambda v: variance * v / (1 + variance * v) ** 2)
         return float(
@@ -114,4 +125,6 @@ def _laplace_variance(problem: EntropicProblem) -> tuple[float, Array]:
     found = scipy.optimize.minimize_scalar(
         cost, bounds=(unit - 5, unit + 9), options={"xatol": 0.1}
     )
-    return float(np.exp(found.x)), entropy_mode(state, np.exp(found.x))[0].position
+    return float(np.exp(found.x)), problem.geometry.mode(problem, state, np.exp(found.x))[
+        0
+    ].position

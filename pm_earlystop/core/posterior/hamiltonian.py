@@ -5,8 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from ..linalg.matrices import Array
-from ..modes.marginal import Conditional
-from ..modes.scales import log_posterior
+from ..modes.newton import Conditional
 from ..problem.state import State
 
 _CHAINS = 100
@@ -65,22 +64,19 @@ class _AroundMode(Chains):
     """The Laplace approximation is the metric. Points are the fitted, then the shrunk, offsets."""
 
     def __init__(self, fit: Conditional, rng: np.random.Generator) -> None:
-        self.mode, self.precision, self.info = fit.state, fit.precision, fit.precision.information
+        self.fit, self.precision, self.info = fit, fit.precision, fit.precision.information
         self.rng = rng
         super().__init__(0.3 * self.draw(), rng)
 
     def place(self, points: Array) -> State:
-        mode, info, q = self.mode, self.info, self.info.n_fitted
-        positions = mode.position + points[:, q:]
-        fitted = mode.fitted - points[:, q:] @ info.coupling.T + points[:, :q] @ info.fitted_root.T
-        return State(mode.problem, positions, fitted, mode.problem.predictor(fitted, positions))
+        return self.fit.displaced(*np.split(points, [self.info.n_fitted], axis=1))
 
     def evaluate(self, points: Array, height: bool) -> tuple[Array, Array | None]:
         state, info, variance = self.place(points), self.info, self.precision.variance
-        residuals = state.problem.likelihood.score(state.eta)
+        residuals = state.likelihood.score(state.eta)
         on_shrunk = self.precision.solve(info.pull(residuals) - state.position / variance)
         force = np.hstack([residuals @ info.jacobian.fitted @ info.fitted_root, on_shrunk])
-        return force, log_posterior(state, variance) if height else None
+        return force, self.fit.problem.log_posterior(state, variance) if height else None
 
     def draw(self) -> Array:
         fitted = self.rng.standard_normal((_CHAINS, self.info.n_fitted))
@@ -88,7 +84,7 @@ class _AroundMode(Chains):
 
     def squares(self, vectors: Array) -> Array:
         fitted, shrunk = np.split(vectors, [self.info.n_fitted], axis=1)
-        own = np.vecdot(shrunk, self.info(shrunk) + shrunk / self.precision.variance)
+        own = self.precision.squares(shrunk)
         return np.asarray(own + np.vecdot(fitted, fitted))
 
 

@@ -10,9 +10,9 @@ from scipy import special
 from ..errors import ModelError
 from ..linalg.matrices import Array
 from ..linalg.spectrum import inverse_root
-from ..modes.marginal import Conditional, GaussianMarginal, Marginal
-from ..modes.scales import log_posterior
-from ..problem.state import State
+from ..modes.marginal import GaussianMarginal, Walk
+from ..modes.newton import ROUGH_MODE, Conditional
+from ..problem.linear_gaussian import LinearGaussian, Quadratic
 
 _GRID = 160
 _TAIL_DF = 2
@@ -40,33 +40,33 @@ def exact_draws(
 
     The fitted coordinates marked ``proper`` have standard normal priors, and the others flat.
     """
-    form, start = density.base.closed_form, density.base.start
-    assert form is not None
-    curvature, info = form.curvature, form.curvature.information
+    form, start = density.base, density.base.start
+    assert isinstance(form, LinearGaussian)
+    curvature, info = form.spectrum, start.information
     along = curvature.project(info.coupling)
     fitted_covariance = info.fitted_root @ info.fitted_root.T
 
     def shares(relative: Array) -> Array:
-        return np.asarray(1 / (1 + 1 / (relative[:, None] ** 2 * form.values)))
+        return np.asarray(1 / (1 + 1 / (relative[:, None] ** 2 * curvature.values)))
 
     def fitted_moments(relative: Array) -> tuple[Array, Array]:
         """Their mean and, over the noise variance, covariance under a flat prior."""
         share = shares(relative)
         outside = info.coupling @ info.coupling.T - along @ along.T
-        outside *= form.values.size < info.size
-        inside = np.einsum("ar,gr,br->gab", along, share / form.values, along)
+        outside *= curvature.values.size < info.size
+        inside = np.einsum("ar,gr,br->gab", along, share / curvature.values, along)
         covariance = fitted_covariance + inside + relative[:, None, None] ** 2 * outside
         return start.fitted - (share * form.limit) @ along.T, covariance
 
     def log_density(helds: Array, log_relative: Array) -> Array:
         points = helds[:, None][:, : density.anchor.size]
         ratio = np.array([density.ratio(h) for h in points])[:, None]
-        squares, log_det = density.misfit(np.exp(log_relative))
+        squares, log_det = form.misfit(np.exp(log_relative))
         result = -density.freedom * np.log(ratio) - (log_det + squares / ratio**2) / 2
         result += np.array([density.hyper.log_prior(h) for h in points])[:, None]
         log_scales = log_relative + np.log(ratio)
         knots = np.linspace(np.nanmin(log_scales), np.nanmax(log_scales), 4 * _GRID)
-        result += np.interp(log_scales, knots, density.log_scale_prior(knots))
+        result += np.interp(log_scales, knots, density.scale_prior(knots))
         mean, covariance = fitted_moments(np.exp(log_relative))
         mean, covariance = mean[:, proper], covariance[:, proper][:, :, proper]
         total = ratio[..., None, None] ** 2 * covariance + np.eye(proper.sum())
@@ -74,7 +74,7 @@ def exact_draws(
         result -= (np.linalg.slogdet(total)[1] + np.vecdot(mean, whitened)) / 2
         return np.nan_to_num(result, nan=-np.inf, neginf=-np.inf)
 
-    low, high = density.scale_range()
+    low, high = density.scale_prior.range
     best = mode[-1] - np.log(density.ratio(mode[:-1]))
     box = [(mode[0] - 15, mode[0] + 15), (min(low, best) - 8, max(high, best) + 15)]
     helds, log_relative = _sample_grid(log_density, box, bool(density.anchor.size), count, rng)
@@ -85,9 +85,9 @@ def exact_draws(
     def times_root(vectors: Array, power: int) -> Array:
         """Each draw's posterior covariance of the position, to ``power / 2``, times its vector."""
         coefficients = curvature.project(vectors)
-        spread = ratio[:, None] * np.sqrt(share / form.values)
+        spread = ratio[:, None] * np.sqrt(share / curvature.values)
         result = curvature.expand(spread**power * coefficients)
-        if form.values.size < info.size:
+        if curvature.values.size < info.size:
             result += scales[:, None] ** power * (vectors - curvature.expand(coefficients))
         return result
 
@@ -146,29 +146,27 @@ def conditional_draws(
     positions = state.position + gaps
     fitted = state.fitted - gaps @ info.coupling.T + noise @ info.fitted_root.T
     log_ratios = np.zeros(count)
-    if not state.problem.quadratic:
-        squares = np.vecdot(gaps, info(gaps) + gaps / variance) + np.vecdot(noise, noise)
-        problem, heights = state.problem, np.empty(count)
+    if not isinstance(fit.problem, Quadratic):
+        squares = fit.precision.squares(gaps) + np.vecdot(noise, noise)
+        problem, heights = fit.problem, np.empty(count)
         stride = max(500_000 // problem.likelihood.size, 8)
         for rows in (slice(first, first + stride) for first in range(0, count, stride)):
-            eta = problem.predictor(fitted[rows], positions[rows])
-            heights[rows] = log_posterior(
-                State(problem, positions[rows], fitted[rows], eta), variance
-            )
-        log_ratios = heights - log_posterior(state, variance) + squares / 2
+            heights[rows] = problem.log_posterior(fit.displaced(noise[rows], gaps[rows]), variance)
+        log_ratios = heights - problem.log_posterior(state, variance) + squares / 2
     return fitted, positions * fit.factors, np.nan_to_num(log_ratios, nan=-np.inf, neginf=-np.inf)
 
 
-def laplace_misfit(density: Marginal, mode: Array, rng: np.random.Generator) -> float:
+def laplace_misfit(walk: Walk, mode: Array, rng: np.random.Generator) -> float:
     """The spread of the log importance ratios at the mode: a quick sign of hopeless cases."""
+    density = walk.density
     count = int(np.clip(4_000_000 // density.base.likelihood.size, 10, 100))
-    log_ratios = conditional_draws(density.conditional(*density.split(mode)), count, rng)[2]
+    log_ratios = conditional_draws(walk.conditional(*density.split(mode)), count, rng)[2]
     low, high = np.quantile(np.maximum(log_ratios, -1e6), [0.16, 0.84])
     return float(high - low) / 2
 
 
 def laplace_draws(
-    density: Marginal,
+    walk: Walk,
     mode: Array,
     spread: Array,
     points: int,
@@ -181,10 +179,11 @@ def laplace_draws(
     The hyperparameters come from a Student-t proposal by quasi-random sampling, refitted once
     to a pilot run of half the size. A ``spread`` of zero keeps them at the mode.
     """
+    density = walk.density
     size = mode.size if spread.any() else 0
     center, root = (
         mode,
-        inverse_root(_bend(density, mode, spread)) * 1.2 if size else np.zeros((mode.size, 0)),
+        inverse_root(_bend(walk, mode, spread)) * 1.2 if size else np.zeros((mode.size, 0)),
     )
 
     def propose(count: int) -> tuple[Array, Array]:
@@ -197,7 +196,7 @@ def laplace_draws(
 
     if size:
         pilot, log_proposal = propose(points // 2)
-        weights = special.softmax([density.roughly(point) for point in pilot] - log_proposal)
+        weights = special.softmax([walk(point, ROUGH_MODE) for point in pilot] - log_proposal)
         trust = 1 / (1 + 3 * size * np.sum(weights**2))
         mean = weights @ pilot
         covariance = (weights * (pilot - mean).T) @ (pilot - mean)
@@ -209,7 +208,7 @@ def laplace_draws(
         advance(1)
         held, scale = density.split(point)
         try:
-            fit = density.conditional(held, scale, rough=True)
+            fit = walk.conditional(held, scale, ROUGH_MODE)
             fitted, positions, log_ratios = conditional_draws(fit, each, rng)
         except (ModelError, np.linalg.LinAlgError, RuntimeError):
             continue
@@ -220,7 +219,7 @@ def laplace_draws(
     return Draws(*(np.concatenate(column) for column in zip(*parts, strict=True)))
 
 
-def _bend(density: Marginal, mode: Array, spread: Array) -> Array:
+def _bend(density: Walk, mode: Array, spread: Array) -> Array:
     """The negative Hessian of the log density by central differences, made positive definite."""
     steps, height = np.diag(spread / 2), density(mode)
 

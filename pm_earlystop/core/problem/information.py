@@ -1,19 +1,12 @@
 """The Fisher information of the shrunk coordinates, with the fitted ones profiled out."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from ..linalg.matrices import (
-    Array,
-    Matrix,
-    batches,
-    column_squares,
-    dense,
-    scale_rows,
-    times,
-)
+from ..linalg.matrices import Array, Matrix, batches, column_squares, dense, scale_rows, times
 from ..linalg.spectrum import inverse_root
 from .predictors import Jacobian
 
@@ -61,6 +54,11 @@ class Information:
     def coupling(self) -> Array:
         """How far the fitted coordinates fall when a shrunk one rises by one."""
         return np.asarray(self.fitted_root @ (self.fitted_root.T @ self.cross))
+
+    def fitted_step(self, residuals: Array) -> tuple[Array, Any]:
+        """The Newton step of the fitted coordinates alone, and its decrement."""
+        whitened = residuals @ self.jacobian.fitted @ self.fitted_root
+        return whitened @ self.fitted_root.T, np.sum(whitened**2)
 
     def weigh(self, changes: Array) -> Array:
         """Changes in the predictor, times the Fisher weights."""

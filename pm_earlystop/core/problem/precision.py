@@ -7,15 +7,22 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import splu
 
-from ..linalg.matrices import Array, is_operator
-from .information import Information
-from .state import State
+from ..linalg.matrices import Array
+from .curvature import Curvature
+
+_JITTER = 1e-14  # Of the diagonal: keeps rounding from making a singular matrix indefinite.
 
 
 class Precision(ABC):
-    def __init__(self, state: State, variance: float) -> None:
-        self.state, self.variance = state, variance
-        self.information = state.information
+    """``H + I / variance``, for the information of a ``curvature``."""
+
+    def __init__(self, curvature: Curvature, variance: float) -> None:
+        self.curvature, self.variance = curvature, variance
+        self.information = curvature.information
+
+    def squares(self, vectors: Array) -> Array:
+        """Each row's squared length in posterior standard deviations."""
+        return np.asarray(np.vecdot(vectors, self.information(vectors) + vectors / self.variance))
 
     @abstractmethod
     def solve(self, vector: Array) -> Array:
@@ -30,14 +37,19 @@ class Precision(ABC):
         """Zero-mean normal draws, in rows."""
 
 
-class _Cholesky(Precision):
+class Cholesky(Precision):
+    """A dense factor."""
+
     @cached_property
     def _lower(self) -> Array:
         matrix = self.information.matrix
-        return np.linalg.cholesky(matrix + np.diag(1 / self.variance + 1e-14 * np.diag(matrix)))
+        return np.linalg.cholesky(matrix + np.diag(1 / self.variance + _JITTER * np.diag(matrix)))
 
     def solve(self, vector: Array) -> Array:
         return np.asarray(linalg.cho_solve((self._lower, True), vector.T, check_finite=False).T)
+
+    def squares(self, vectors: Array) -> Array:
+        return np.asarray(np.sum((vectors @ self._lower) ** 2, axis=-1))
 
     def log_det(self) -> float:
         return float(np.sum(np.log(self.variance * np.diag(self._lower) ** 2)))
@@ -47,15 +59,15 @@ class _Cholesky(Precision):
         return np.asarray(linalg.solve_triangular(self._lower, noise, lower=True, trans=1).T)
 
 
-class _SparseLU(Precision):
+class SparseLU(Precision):
     """Eliminates the least connected coordinates first, and the fitted ones last."""
 
-    def __init__(self, state: State, variance: float) -> None:
-        super().__init__(state, variance)
+    def __init__(self, curvature: Curvature, variance: float) -> None:
+        super().__init__(curvature, variance)
         info = self.information
         gram = info.sparse_gram
         assert gram is not None
-        whole = gram + sparse.diags_array(1 / variance + 1e-14 * gram.diagonal())
+        whole = gram + sparse.diags_array(1 / variance + _JITTER * gram.diagonal())
         cross = info.fitted_root.T @ info.cross
         if info.n_fitted:
             whole = sparse.block_array([[whole, cross.T], [cross, np.eye(info.n_fitted)]])
@@ -80,32 +92,16 @@ class _SparseLU(Precision):
         return np.asarray(self.lu.solve(colored[self.lu.perm_r])[self.back].T)
 
 
-class _Spectral(Precision):
+class Spectral(Precision):
+    """Filters on the curvature's spectrum."""
+
     def solve(self, vector: Array) -> Array:
         variance = self.variance
-        return self.state.curvature.apply(lambda v: 1 / (v + 1 / variance), vector, variance)
+        return self.curvature.apply(lambda v: 1 / (v + 1 / variance), vector, variance)
 
     def log_det(self) -> float:
-        return float(self.state.curvature.trace(lambda v: np.log1p(self.variance * v)))
+        return float(self.curvature.trace(lambda v: np.log1p(self.variance * v)))
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
         noise, variance = rng.standard_normal((count, self.information.size)), self.variance
-        return self.state.curvature.apply(lambda v: (v + 1 / variance) ** -0.5, noise, variance)
-
-
-def _stays_sparse(information: Information) -> bool:
-    gram = information.sparse_gram
-    if gram is None or information.jacobian.information is not None:
-        return False
-    return bool(np.sum(np.diff(gram.indptr) > 12) <= 2000 or information.size <= 3000)
-
-
-def factorize(state: State, variance: float) -> Precision:
-    information = state.information
-    if state.problem.matrix_free or is_operator(information.jacobian.shrunk):
-        return _Spectral(state, variance)
-    if information.size > 400 and _stays_sparse(information):
-        return _SparseLU(state, variance)
-    if information.size <= max(300, min(1.5 * information.rows, 3000)):
-        return _Cholesky(state, variance)
-    return _Spectral(state, variance)
+        return self.curvature.apply(lambda v: (v + 1 / variance) ** -0.5, noise, variance)

@@ -53,6 +53,10 @@ class Predictor(ABC):
         """`jacobian`, of which only the fitted part need be right."""
         return self.jacobian(fitted, position)
 
+    def shifted(self, eta: Array, fitted: Array, position: Array, step: Array) -> Array:
+        """The predictor, now ``eta``, after a ``step`` of the fitted coordinates."""
+        return self(fitted + step, position)
+
     def take(self, places: Array) -> "Predictor":
         """Some entries of the predictor."""
         return _Derived(self, places=places)
@@ -81,6 +85,9 @@ class Affine(Predictor):
 
     def jacobian(self, fitted: Array, position: Array) -> Jacobian:
         return self.slopes
+
+    def shifted(self, eta: Array, fitted: Array, position: Array, step: Array) -> Array:
+        return np.asarray(eta + np.dot(step, self.slopes.fitted.T))
 
     def take(self, places: Array) -> "Affine":
         return Affine(self.offset[places], self.slopes.take(places))

@@ -1,70 +1,148 @@
-"""A likelihood, a predictor and a start: what every method, rule and check works on."""
+"""What every method, rule and check works on, and the contract of its geometry."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from ..errors import ModelError
-from ..linalg.matrices import TINY, Array, Matrix, is_operator
-from ..linalg.spectrum import inverse_root
-from .curvature import Curvature, Eigen, Lanczos
-from .information import Information
+from ..linalg.matrices import TINY, Array
 from .likelihood import Likelihood
-from .linear_gaussian import ClosedForm
+from .policies import Budget, budget_for
 from .predictors import Affine, Predictor
-from .state import State
+from .state import Iterate, State
 
-FACTORIZATION_LIMIT = 2500
-"""The information is factorised while the rows or the coordinates number at most this."""
+type Progress = Callable[[int], None]
+"""Told how many more pieces of work are finished."""
+
+
+@dataclass(frozen=True)
+class MapPath:
+    """Posterior modes, one row a scale."""
+
+    scales: Array
+    fitted: Array
+    positions: Array
+    converged: Array
+
+    @classmethod
+    def of(cls, scales: Array, points: Sequence[State | Iterate], converged: Any) -> Self:
+        fitted, positions = zip(*((each.fitted, each.position) for each in points), strict=True)
+        return cls(scales, np.stack(fitted), np.stack(positions), np.asarray(converged))
+
+
+class Geometry(ABC):
+    """A way of stepping, with the centred prior that stopping early then amounts to.
+
+    At scale ``s`` that prior is ``exp(-penalty / s²)``. The defaults serve any geometry.
+    """
+
+    name: ClassVar[str]
+    default_rule: ClassVar[str] = "least_risk"
+    """The family of criteria from which ``"chi2_adjusted"`` picks."""
+
+    def problem(self, predictor: Predictor, likelihood: Likelihood, seed: int = 0) -> "Problem":
+        """The kind of problem that suits them."""
+        return Problem(predictor, likelihood, self, seed)
+
+    def origin(self, problem: "Problem") -> State:
+        """The state at the prior's centre, before its fitted coordinates are maximised."""
+        return problem.unprofiled(State, np.zeros(problem.predictor.n_shrunk))
+
+    @abstractmethod
+    def penalty(self, position: Array) -> Any:
+        """Minus the log of the centred prior at scale 1, up to a constant."""
+
+    def stable_step(self, start: State) -> float:
+        """A step that is safe at the start: half the inverse of the largest eigenvalue."""
+        return 0.5 / (start.curvature.largest or 1.0)
+
+    @abstractmethod
+    def mode(self, problem: "Problem", near: State, variance: float) -> tuple[State, bool]:
+        """The posterior mode at the scale ``√variance``, and whether the search converged."""
+
+    def modes(self, problem: "Problem", scales: Array, advance: Progress) -> MapPath:
+        """The mode at each scale. Each search starts from the mode at the scale below."""
+        state, points, converged = problem.start, {}, scales == 0
+        for i in np.argsort(scales):
+            if scales[i] > 0:
+                state, converged[i] = self.mode(problem, state, scales[i] ** 2)
+            points[i] = Iterate.at(state)
+            advance(1)
+        return MapPath.of(scales, [points[i] for i in range(scales.size)], converged)
+
+    @abstractmethod
+    def scale_range(self, start: State) -> tuple[float, float]:
+        """Scales from one that stays near the start to one that leaves the data free."""
+
+    @abstractmethod
+    def squared_distance(self, mode: State, position: Array) -> float:
+        """From a ``mode``, whose time is its prior's variance, in its posterior's precision."""
+
+    def nearest_scale(self, problem: "Problem", state: State) -> Any | None:
+        """The scale whose mode is nearest to ``state``, if that can be told without any mode."""
+        return None
+
+    def evidence_scale(self, problem: "Problem") -> Any | None:
+        """The scale of greatest marginal likelihood, if this geometry can find it."""
+        return None
+
+    def maximum(self, problem: "Problem", near: State) -> State | None:
+        """Where a search for the maximum likelihood ends, if this geometry has one."""
+        return None
+
+    def dispersion(self, problem: "Problem") -> float:
+        """The dispersion of counts, where this geometry can estimate it."""
+        return 1.0
+
+    def constrained(self, problem: "Problem") -> "Problem":
+        """The problem whose modes are sought when their chi-squared is prescribed."""
+        return problem
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
     """A maximum-likelihood problem in coordinates whose metric is the identity.
 
-    The start is position zero, so scale ``s`` means the prior ``N(0, s² I)``.
+    In the normal geometry the start is position zero, so scale ``s`` means ``N(0, s² I)``.
     """
 
     predictor: Predictor
     likelihood: Likelihood
+    geometry: Geometry
     seed: int = 0
     """Fixes holdout splits and the probes of stochastic traces."""
-    matrix_free: bool | None = None
-    """Whether to avoid factorising; by default, size decides."""
-    shared: Curvature | None = None
-    """The curvature at the start, from a problem that differs only in outcomes and noise level."""
-
-    entropic = False
 
     @property
     def affine(self) -> bool:
         return isinstance(self.predictor, Affine)
 
     @cached_property
-    def quadratic(self) -> bool:
-        """Whether this is a Gaussian linear model."""
-        return self.affine and self.likelihood.quadratic
+    def budget(self) -> Budget:
+        return budget_for(self.predictor.jacobian(self.start.fitted, self.start.position).shrunk)
+
+    def unprofiled[S: State](self, kind: type[S], position: Array, **more: Any) -> S:
+        fitted = np.zeros(self.predictor.n_fitted)
+        eta = self.predictor(fitted, position)
+        return kind(self.predictor, self.likelihood, self.seed, position, fitted, eta, **more)
+
+    def _origin(self) -> State:
+        return self.geometry.origin(self)
 
     @cached_property
     def start(self) -> State:
-        state = self.state(np.zeros(self.predictor.n_shrunk))
+        origin = self._origin()
+        fitted, eta = origin.profile(origin.fitted, origin.position, origin.eta)
+        state = replace(origin, fitted=fitted, eta=eta)
         if not np.isfinite(state.loglik).all():
             raise ModelError(
                 "The log-likelihood is not finite at the start. Check that every outcome is "
                 "possible under its distribution, or give another start with start={...}."
             )
         return state
-
-    def restore(self, stop: Any, nearby: Curvature | None = None) -> State:
-        """The state of a kept iterate."""
-        eta = self.predictor(stop.fitted, stop.position)
-        return State(self, stop.position, stop.fitted, eta, stop.iteration, stop.time, nearby)
-
-    def penalty(self, position: Array) -> Any:
-        """Minus the log of the centred prior at scale 1, up to a constant."""
-        return np.vecdot(position, position) / 2
 
     def initial_state(self) -> State:
         """Iterate 0."""
@@ -82,150 +160,82 @@ class Problem:
 
     def stable_step(self) -> float:
         """A step of gradient ascent that is safe at the start: half the inverse top eigenvalue."""
-        return 0.5 / (self.start.curvature.largest or 1.0)
+        return self.geometry.stable_step(self.start)
 
     def state(
         self, position: Array, near: State | None = None, iteration: int = 0, time: float = 0.0
     ) -> State:
         """The state at ``position``, its fitted coordinates maximised starting from ``near``."""
-        fitted, nearby = np.zeros(self.predictor.n_fitted), None
-        if near is not None:
-            fitted, nearby = near.fitted, near.nearby
-            information = vars(near).get("information") or (nearby and nearby.information)
-            if information:
-                fitted = fitted - (position - near.position) @ information.coupling.T
-        fitted, eta = self._profile(fitted, position)
-        return State(self, position, fitted, eta, iteration, time, nearby)
+        fitted = np.zeros(self.predictor.n_fitted)
+        if near is not None and fitted.size:
+            coupling = near.curvature.information.coupling
+            fitted = near.fitted - (position - near.position) @ coupling.T
+        return self.profiled(Iterate(iteration, time, fitted, position), near)
+
+    def profiled(self, guess: Iterate, near: State | None = None) -> State:
+        eta = self.predictor(guess.fitted, guess.position)
+        fitted, eta = self.start.profile(guess.fitted, guess.position, eta)
+        return self._placed(Iterate(guess.iteration, guess.time, fitted, guess.position), eta, near)
+
+    def restore(self, iterate: Iterate | State, near: State | None = None) -> State:
+        """The state of a kept iterate. It may reuse the curvature of a state ``near`` it."""
+        return self._placed(iterate, self.predictor(iterate.fitted, iterate.position), near)
+
+    def _placed(self, iterate: Iterate | State, eta: Array, near: State | None) -> State:
+        place = vars(Iterate.at(iterate))
+        inherited = None if near is None else near.curvature
+        return replace(self.start, **place, eta=eta, start=self.start, inherited=inherited)
+
+    def penalty(self, position: Array) -> Any:
+        """Minus the log of the centred prior at scale 1, up to a constant."""
+        return self.geometry.penalty(position)
+
+    def log_posterior(self, state: State, variance: float) -> Any:
+        return state.loglik - self.penalty(state.position) / variance
+
+    def modes(self, scales: Array, advance: Progress = lambda count: None) -> MapPath:
+        """The posterior mode at each scale, from 0 (the start) to infinity (the maximum)."""
+        return self.geometry.modes(self, scales, advance)
+
+    def restore_mode(self, modes: MapPath, row: int) -> State:
+        return self.restore(
+            Iterate(0, modes.scales[row] ** 2, modes.fitted[row], modes.positions[row])
+        )
+
+    def mode(self, scale: Any) -> State:
+        """The posterior mode at one scale."""
+        return self.restore_mode(self.modes(np.array([scale], float)), 0)
+
+    def evidence_scale(self) -> Any | None:
+        return self.geometry.evidence_scale(self)
+
+    def maximum_from(self, near: State) -> State | None:
+        return self.geometry.maximum(self, near)
 
     @cached_property
-    def constant_root(self) -> Matrix:
-        return self.likelihood.root(np.zeros(self.likelihood.size))
-
-    def _profile(self, fitted: Array, position: Array) -> tuple[Array, Array]:
-        """Fisher scoring on the fitted coordinates alone."""
-        likelihood, eta = self.likelihood, self.predictor(fitted, position)
-        for _ in range(200 if fitted.size else 0):
-            jacobian = self.predictor.fitted_jacobian(fitted, position)
-            root = self.constant_root if self.quadratic else likelihood.root(eta)
-            inverse = inverse_root(Information(jacobian, root).fitted)
-            whitened = likelihood.score(eta) @ jacobian.fitted @ inverse
-            step, decrement = whitened @ inverse.T, np.sum(whitened**2)
-            if not np.isfinite(decrement):
-                break
-            trusted, expected = self.quadratic or decrement < 1e-6, decrement
-            loglik = 0.0 if trusted else likelihood.loglik(eta)
-            for _ in range(200):
-                if self.affine:
-                    moved = eta + np.dot(step, jacobian.fitted.T)
-                else:
-                    moved = self.predictor(fitted + step, position)
-                if trusted or likelihood.loglik(moved) >= loglik + 0.1 * expected:
-                    break
-                step, expected = step / 2, expected / 2
-                trusted = expected < 1e-9
-            fitted, eta = fitted + step, moved
-            # A step cut to almost nothing has met a corner or a boundary.
-            if self.quadratic or decrement < 1e-12 or expected < min(1e-9, 1e-4 * decrement):
-                break
-        return fitted, eta
-
-    def curvature(self, state: State) -> Curvature:
-        """The curvature at ``state``, or a nearby one while the weights have hardly moved."""
-        if self.quadratic and state is not self.start:
-            return self.start.curvature
-        if self.quadratic and self.shared is not None:
-            return self.shared.reweighted(state.information)
-        if self.affine and state.nearby is not None and _still_holds(state.nearby, state.root):
-            return state.nearby
-        return (Eigen if self.factorized else Lanczos)(state.information, self.seed)
-
-    @cached_property
-    def affordable(self) -> bool:
-        """Whether the curvature costs little enough to compute for a report's sake."""
-        shrunk = self.start.jacobian.shrunk
-        return bool(getattr(shrunk, "nnz", 0) <= 20_000_000)
-
-    @cached_property
-    def factorized(self) -> bool:
-        if self.matrix_free is not None:
-            return not self.matrix_free
-        shrunk = self.start.jacobian.shrunk
-        return min(shrunk.shape) <= FACTORIZATION_LIMIT and not is_operator(shrunk)
-
-    @cached_property
-    def closed_form(self) -> ClosedForm | None:
-        return ClosedForm(self) if self.quadratic and self.factorized else None
-
-    @cached_property
-    def maximum(self) -> State:
+    def maximum(self) -> State | None:
         """Where damped Newton steps lead. Its ``ending`` says whether that is a maximum."""
         return self.maximum_from(self.start)
-
-    def maximum_from(self, state: State) -> State:
-        if self.closed_form is not None:
-            return self.closed_form.state(np.zeros_like, 0, np.inf)
-        horizon = np.inf
-        for _ in range(500):
-            found = None if state.ending else self.flow_step(state, horizon, advance=False)
-            if found is None:
-                break
-            state, horizon = found[0], found[1] * 10
-        return state
-
-    def flow_step(
-        self, state: State, time: float, advance: bool = True
-    ) -> tuple[State, float] | None:
-        """Follow the flow of the local quadratic for ``time``, or for as long as it is trusted."""
-        modes = state.components
-        for _ in range(120):
-            gain = -np.expm1(-time * modes.values) / modes.values
-            expected = modes.coefficients**2 @ (gain - modes.values * gain**2 / 2)
-            step = modes.expand(gain * modes.coefficients)
-            moved = self.advance(state, step, time if advance else 0.0)
-            if moved.improves_on(state, expected):
-                return moved, time
-            time = min(time, 2 / modes.values.min()) / 2
-        return None
 
     @cached_property
     def dispersion(self) -> float:
         """How many times more variable the counts are than their family allows, at least 1."""
-        likelihood = self.likelihood
-        if not any(block.family.may_be_overdispersed for block in likelihood.blocks):
-            return 1.0
-        spare = likelihood.expected_chi2 - self.start.curvature.rank - self.predictor.n_fitted
-        if spare < likelihood.expected_chi2 / 4 or not likelihood.has_chi2:
-            return 1.0
-        return max(1.0, float(self.maximum.chi2) / spare)
+        counts = any(block.family.may_be_overdispersed for block in self.likelihood.blocks)
+        return self.geometry.dispersion(self) if counts and self.likelihood.has_chi2 else 1.0
+
+    def loss_from(self, truth: Array) -> Callable[[State], Any]:
+        """The divergence of a state from the true predictor, as a function."""
+        return lambda state: self.likelihood.divergence(truth[None], state.eta[None])[0, 0]
 
     def take(self, rows: Array) -> "Problem":
         """The problem on some of the rows."""
         likelihood, places = self.likelihood.take(rows)
-        return replace(
-            self, predictor=self.predictor.take(places), likelihood=likelihood, shared=None
-        )
+        return self.geometry.problem(self.predictor.take(places), likelihood, self.seed)
 
     def rescaled(self, factors: Array) -> "Problem":
         """The problem whose metric has standard deviations ``factors`` times this one's."""
-        return replace(self, predictor=self.predictor.rescaled(factors), shared=None)
-
-    def only(self, kept: Array) -> "Problem":
-        """The problem in some of the shrunk coordinates, with the others at the start."""
-        return self.rescaled(kept.astype(float))
+        return self.geometry.problem(self.predictor.rescaled(factors), self.likelihood, self.seed)
 
     def with_outcomes(self, likelihood: Likelihood) -> "Problem":
-        """The problem on other outcomes from the same families."""
-        shared = self.start.curvature if self.quadratic else None
-        return replace(self, likelihood=likelihood, shared=shared)
-
-
-def _still_holds(curvature: Curvature, root: Matrix) -> bool:
-    """Small problems refactorise at almost any change; large ones tolerate a few percent."""
-    information = curvature.information
-    old, new = information.root, root
-    if new.ndim == 2:
-        old, new = old.diagonal(), new.diagonal()
-    change = 2 * np.abs(np.log((new + 1e-150) / (old + 1e-150)))
-    work = information.rows * information.size * min(information.rows, information.size)
-    tolerance = 0.15 if work > 2e7 else 0.02
-    return bool(change.mean() <= tolerance and change.max() <= 8 * tolerance)
+        """The problem on other outcomes from the same families, or at another noise level."""
+        return replace(self, likelihood=likelihood)

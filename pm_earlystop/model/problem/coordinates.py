@@ -9,6 +9,7 @@ import pytensor.tensor as pt
 from scipy import linalg
 
 from ...core import families
+from ...core.geometry.normal import NormalGeometry
 from ...core.linalg import matrices
 from ...core.linalg.matrices import Array, Matrix
 from ...core.problem.likelihood import Likelihood
@@ -128,7 +129,9 @@ class Coordinates:
                     *predictor.expand(np.zeros(predictor.n_fitted), np.zeros(predictor.n_shrunk))
                 )
                 self._affine = None if self.roles.predictor_is_held else predictor
-        problem = Problem(predictor, self.likelihood(self.held_values(held)), self.seed)
+        problem = NormalGeometry().problem(
+            predictor, self.likelihood(self.held_values(held)), self.seed
+        )
         return problem if self.rows is None else problem.take(self.rows)
 
     def on_rows(self, rows: Array) -> "Coordinates":

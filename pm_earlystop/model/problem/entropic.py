@@ -9,10 +9,11 @@ from scipy import sparse
 
 from ...core.errors import ModelError
 from ...core.families import Normal, Poisson
-from ...core.geometry.entropy import EntropicProblem
+from ...core.geometry.entropy import Entropy
 from ...core.linalg import matrices
 from ...core.linalg.matrices import Array
 from ...core.problem.predictors import Affine
+from ...core.problem.problem import Problem
 from ..graph.distributions import is_entropy_prior
 from ..graph.graph import flowing_into
 from ..graph.operators import LinearOp
@@ -133,14 +134,14 @@ class EntropicCoordinates(Coordinates):
         super().__init__(natural, roles, seed)
         self.origin = np.concatenate([variables.point[name].ravel() for name in names], dtype=float)
 
-    def problem(self, held: Array) -> EntropicProblem:
+    def problem(self, held: Array) -> Problem:
         plain = super().problem(held)
-        return EntropicProblem(plain.predictor, plain.likelihood, self.seed, origin=self.origin)
+        return Entropy(self.origin).problem(plain.predictor, plain.likelihood, self.seed)
 
 
-def check_not_negative(problem: EntropicProblem) -> None:
+def check_not_negative(problem: Problem) -> None:
     assert isinstance(problem.predictor, Affine)
-    operator, size = problem.operator, problem.origin.size
+    operator, size = problem.predictor.slopes.shrunk, problem.predictor.n_shrunk
     if matrices.is_operator(operator):
         # The images of a few scattered points show the signs of a typical column.
         points = np.zeros(size)

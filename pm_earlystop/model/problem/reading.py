@@ -1,7 +1,6 @@
 """Reading a user's model into a `Problem`, and the way back to its variables."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +12,9 @@ from pytensor.graph.basic import Constant
 from ...core.errors import ModelError
 from ...core.linalg.matrices import Array
 from ...core.memory import require_memory
-from ...core.modes.marginal import GaussianMarginal, Marginal, marginal, marginal_mode, rough_held
+from ...core.modes.marginal import GaussianMarginal, Marginal, marginal
+from ...core.modes.marginal_mode import MarginalMode, marginal_mode, rough_held
+from ...core.modes.newton import Conditional
 from ...core.problem.problem import Problem
 from ..graph.bambi import bambi_graph, is_bambi
 from ..graph.graph import ModelGraph, flowing_into, support_expression
@@ -71,9 +72,7 @@ def hold(coordinates: Coordinates, known: Values | None = None) -> tuple[Array, 
     has_flat = coordinates.set_flat_metric(held)
     problem = coordinates.problem(held)
     if isinstance(density, GaussianMarginal) and not has_flat:
-        problem = replace(
-            problem, predictor=density.base.predictor, shared=density.base.start.curvature
-        )
+        problem = density.base.with_outcomes(problem.likelihood)
     return held, problem
 
 
@@ -153,14 +152,22 @@ class Reading:
     @cached_property
     def marginal(self) -> Marginal:
         """The marginal posterior of the held values and the common scale, fitted variables flat."""
-        density = marginal(self.coordinates, self.held)
-        density.base = self.problem
-        return density
+        return marginal(self.coordinates, self.held, self.problem)
 
     @cached_property
-    def marginal_mode(self) -> Array:
+    def marginal_mode(self) -> MarginalMode:
         """The held values, then the log of the common scale if there is one, at their best."""
-        return marginal_mode(self.marginal)[0] if self.marginal.has_scale else self.held
+        return (
+            marginal_mode(self.marginal)
+            if self.marginal.has_scale
+            else MarginalMode(self.held, 0 * self.held, None)
+        )
+
+    @cached_property
+    def marginal_fit(self) -> Conditional:
+        """The fit at the held values and the best common scale."""
+        point, _, warm = self.marginal_mode
+        return self.marginal.conditional(self.held, self.marginal.split(point)[1], warm)
 
     def values(self, fitted: Array, position: Array) -> dict[str, Array]:
         """The free variables at a point of the problem."""
@@ -216,7 +223,9 @@ class Reading:
             if name in roles.shrunk:
                 role, how = (
                     "shrunk",
-                    "entropy" if self.problem.entropic else variables.priors[name].description,
+                    "entropy"
+                    if self.problem.geometry.name == "entropy"
+                    else variables.priors[name].description,
                 )
                 how += ", scale set by held values" if name in roles.own_scale else ""
             elif name in roles.fitted:

@@ -9,7 +9,7 @@ from pytensor.tensor.random.type import RandomType
 from ...core.errors import ModelError
 from ...core.linalg import matrices
 from ...core.linalg.matrices import Array
-from ...core.path.methods import GradientFlow
+from ...core.path.methods.flow import GradientFlow
 from ...core.problem.predictors import Jacobian
 from ...core.problem.problem import Problem
 from ..graph.graph import flowing_into

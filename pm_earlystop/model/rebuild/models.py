@@ -7,7 +7,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from ...core.geometry.entropy import EntropicProblem
+from ...core.geometry.entropy import Entropy
 from ...core.linalg.matrices import Array
 from ...core.problem.curvature import Eigen
 from ..graph.distributions import entropy_prior
@@ -62,7 +62,7 @@ def centered(reading: Reading, scale: float) -> pm.Model:
 
     def shrink(builder: Builder, name: str, flat_part: Any) -> None:
         size = reading.variables.priors[name].size
-        if isinstance(problem := reading.problem, EntropicProblem):
+        if isinstance(problem := reading.problem.geometry, Entropy):
             part, start = reading.coordinates.shrunk_slices[name], reading.variables.point[name]
             if scale == 0:
                 builder.define(name, start)
@@ -115,7 +115,7 @@ def reference(reading: Reading, centered: bool) -> tuple[pm.Model, str | None]:
     builder, roles, variables = Builder(reading), reading.roles, reading.variables
     label = scale = None
     if reading.marginal.has_scale:
-        values, counts = reading.marginal.spectrum
+        values, counts = reading.marginal.scale_prior.values, reading.marginal.scale_prior.counts
         label = builder.fresh("log_prior_scale")
         with builder.model:
             # The derivative of s²λ / (1 + s²λ) in log s is a logistic density.
@@ -181,8 +181,8 @@ def tempered(
 def initial_values(reading: Reading, model: pm.Model, log_scale: str | None) -> dict[str, Array]:
     """Where chains of ``model`` start: near the fit, since a curve's start may be far from it."""
     density = reading.marginal
-    scale = density.split(reading.marginal_mode)[1]
-    fit = density.conditional(reading.held, scale)
+    scale = density.split(reading.marginal_mode.point)[1]
+    fit = reading.marginal_fit
     values = reading.values(fit.state.fitted, fit.state.position * fit.factors)
     priors, free = reading.variables.priors, {rv.name for rv in model.free_RVs}
     found = {name: values[name] for name in priors if name in free}

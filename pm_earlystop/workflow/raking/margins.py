@@ -11,7 +11,7 @@ import xarray as xr
 
 from ...core.errors import ModelError
 from ...core.linalg.matrices import Array
-from ...core.tables.raking import Margin
+from ...core.tables.margins import Margin
 
 type Column = tuple[Array, pd.Index]
 """A code for each cell, and the labels that the codes stand for."""

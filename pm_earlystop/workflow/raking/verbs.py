@@ -1,8 +1,7 @@
 """Raking tables and survey weights to margins."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,22 +11,18 @@ import xarray as xr
 
 from ...core.errors import ModelError
 from ...core.linalg.matrices import Array
-from ...core.path.driver import KEPT_ENTRIES, Path, run
-from ...core.path.rules import ChiSquared, Convergence, Iteration
-from ...core.tables.raking import (
-    LARGEST_PROGRAM,
-    TOLERANCE,
-    Margin,
-    ProportionalFitting,
-    RakingProblem,
-    RakingState,
-    feasible_support,
-)
+from ...core.path.choices import as_rule
+from ...core.path.driver import KEPT_ENTRIES
+from ...core.path.rules.discrepancy import ChiSquared
+from ...core.path.rules.fixed import Convergence, Iteration
+from ...core.tables.margins import Margin
+from ...core.tables.path import rake_path
+from ...core.tables.raking import TOLERANCE, RakingProblem
 from ...model.graph.distributions import entropy_prior
 from ...model.graph.operators import linear_map
 from ...results import tree
 from ...results.labels import Labels, storable
-from ..fitting import kept_iterates, path_groups
+from ..fitting import path_groups
 from ..shared import choices
 from ..shared.runtime import public, warn, whole_number
 from . import margins as reading
@@ -35,7 +30,6 @@ from . import margins as reading
 type Margins = Sequence[Any] | Mapping[Any, Any]
 type Sizes = float | Sequence[float | None] | Mapping[Any, float] | None
 
-_FIRST_TRY = 200
 _MAX_ITER = 5000
 
 
@@ -177,7 +171,7 @@ def rake_weights(
     coded = [reading.coded(target, columns, cells) for target in targets]
     squares = np.bincount(which, within**2, cells.size)
     problem = RakingProblem.of(
-        cells, coded, squares=squares, units=np.count_nonzero(design), bounds=limits
+        cells, coded, squares=squares, units=int(np.count_nonzero(design)), bounds=limits
     )
     labels = Labels({"weights": ["row"]}, {"row": frame.index})
 
@@ -289,7 +283,7 @@ def _design_weights(frame: pd.DataFrame, weights: Any) -> Array:
 def _rule(problem: RakingProblem, stop: Any) -> tuple[str, Any]:
     if stop == "auto":
         stop = "chi2" if problem.noisy else None
-    rule = choices.as_rule(stop)
+    rule = as_rule(stop)
     if type(rule) is ChiSquared and problem.noisy:
         return "chi2", ChiSquared(problem.expected_chi2()) if rule.level is None else rule
     if not isinstance(rule, Convergence | Iteration):
@@ -297,32 +291,6 @@ def _rule(problem: RakingProblem, stop: Any) -> tuple[str, Any]:
             'For raking, stop is an iteration, None or, when sample_sizes are given, "chi2".'
         )
     return rule.name, rule
-
-
-def _run(problem: RakingProblem, name: str, rule: Any, max_iter: int) -> Path:
-    return run(
-        problem,
-        ProportionalFitting(),
-        {name: rule},
-        max_iter=max_iter,
-        observe=lambda state: cast(RakingState, state).stats(),
-    )
-
-
-def _support(known: RakingProblem) -> Array:
-    if known.origin.size > LARGEST_PROGRAM and known.bounds is None:
-        return known.origin > 0
-    support = feasible_support(known)
-    if support is None:
-        cause = (
-            "with these empty cells. Fill some in"
-            if known.bounds is None
-            else "within the bounds. Widen them"
-        )
-        raise ModelError(
-            f"The margins are infeasible: nothing meets them all {cause}, or merge categories."
-        )
-    return support
 
 
 def _raked(
@@ -335,36 +303,12 @@ def _raked(
 ) -> xr.DataTree:
     name, rule = _rule(problem, stop)
     max_iter = whole_number(max_iter, "max_iter", 0)
-    exact = [margin for margin in problem.margins if margin.sample_size is None]
-    seeks_limit, path = isinstance(rule, Convergence) and not problem.noisy, None
-    if exact:
-        # Most tables converge quickly, which shows that their known margins can be met.
-        known = RakingProblem.of(
-            problem.origin,
-            exact,
-            bounds=problem.bounds,
-            squares=problem.squares,
-            units=problem.units,
-        )
-        path = _run(
-            known,
-            "convergence",
-            Convergence(),
-            min(max_iter, _FIRST_TRY) if seeks_limit else _FIRST_TRY,
-        )
-        if path.ending == "max_iter":
-            support, path = _support(known), None
-            if forced := int(np.count_nonzero(problem.origin[~support])):
-                notes = [
-                    *notes,
-                    f"The margins can be met only with {forced} more cell(s) at zero, which were "
-                    "set so.",
-                ]
-                problem = replace(problem, origin=problem.origin * support)
-    if path is None or not seeks_limit:
-        path = _run(problem, name, rule, max_iter)
+    path, forced = rake_path(problem, name, rule, max_iter)
+    if forced:
+        note = f"The margins can be met only with {forced} more cell(s) at zero, which were set so."
+        notes = [*notes, note]
     status, chosen = path.status(name), path.stops[name]
-    iterates = kept_iterates(path, max(room, 2))
+    iterates = path.thinned(max(room, 2))
     groups = path_groups(path, lambda each: np.sqrt(each.time) if problem.noisy else np.nan) | {
         "estimate": shown(chosen.position),
         "iterates": shown(

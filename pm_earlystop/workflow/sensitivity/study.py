@@ -7,8 +7,8 @@ from typing import Any, Unpack
 import numpy as np
 import xarray as xr
 
+from ...core.checks.comparison import matched_scale
 from ...core.errors import ModelError
-from ...core.geometry.matching import matched_scale
 from ...core.linalg.matrices import Array
 from ...core.modes.scales import DEFAULT_SCALES, default_scales
 from ...core.parallel import gather
@@ -102,7 +102,7 @@ def sensitivity(
     sweepers = [Sweeper.of(each.reading, wanted, count, seed) for each in centers.values()]
     path = job.run(everything=True)
     stops = {name: stop for name, stop in path.stops.items() if path.reached[name]}
-    matched = [float(matched_scale(reading.problem.restore(stop))) for stop in stops.values()]
+    matched = [float(matched_scale(reading.problem, stop)) for stop in stops.values()]
     singled = shrunk[:_MOST_VARIABLES] if len(shrunk) > 1 else []
     names = [reading.graph.hidden[n].shown_as if n in reading.graph.hidden else n for n in singled]
     sweeps: dict[str, tuple[dict[str, Any], list[Any]]] = {

@@ -8,7 +8,8 @@ import numpy as np
 from ...core.checks.verdicts import BAND
 from ...core.errors import ModelError
 from ...core.linalg.matrices import Array
-from ...core.modes.marginal import laplace
+from ...core.modes.newton import laplace
+from ...core.modes.scales import elpd_loo
 from ...core.posterior.hamiltonian import hamiltonian_draws
 from ...core.posterior.laplace import Draws, conditional_draws
 from ...model.problem.reading import Reading
@@ -77,14 +78,13 @@ class Sweeper:
         reliable, refitted = _usable(weights, pareto_k), False
         if reliable:
             evidence += log_weights.max() + np.log(np.mean(np.exp(log_weights - log_weights.max())))
-        elif state.problem.affine:
+        elif fit.problem.affine:
             fitted, positions, settled = hamiltonian_draws(fit, self.count, rng)
             draws, refitted = replace(draws, fitted=fitted, positions=positions), True
             weights, left = smoothed(target.log_corrections(draws))
             reliable = settled and _usable(weights, left)
-        enough = state.problem.likelihood.rows > 1
         return describe(self.quantities(target.natural(draws)), weights) | {
-            "elpd_loo": state.leave_one_out(lambda v: 1 / (v + 1 / variance)) if enough else np.nan,
+            "elpd_loo": elpd_loo(state, variance),
             "log_evidence": evidence,
             "pareto_k": pareto_k,
             "refitted": refitted,

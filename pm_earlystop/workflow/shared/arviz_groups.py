@@ -7,7 +7,7 @@ import xarray as xr
 from scipy import special
 
 from ...core.families import Normal
-from ...core.geometry.entropy import EntropicProblem
+from ...core.geometry.entropy import Entropy
 from ...core.linalg.matrices import Array
 from ...model.graph.tape import Tape
 from ...model.priors.frame import rows_of
@@ -50,10 +50,10 @@ def log_priors(job: Job, posterior: Posterior) -> dict[str, Array]:
     found.update(zip(own, columns.T, strict=True))
     for name in scaled:
         assert posterior.scales is not None
-        if isinstance(problem := reading.problem, EntropicProblem):
+        if isinstance(problem := reading.problem.geometry, Entropy):
             part, pixels = reading.coordinates.shrunk_slices[name], posterior.values[name]
             entropy = (
-                special.kl_div(pixels.reshape(posterior.count, -1), problem.origin[part])
+                special.kl_div(pixels.reshape(posterior.count, -1), problem.center[part])
                 @ problem.weights[part]
             )
             found[name] = -entropy / posterior.scales**2

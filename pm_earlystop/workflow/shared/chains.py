@@ -78,7 +78,7 @@ def nuts_posterior(
 def _data_dominate(job: Job) -> bool:
     """Whether the data, more than the prior, set most shrunk directions: then centred is best."""
     reading = job.reading
-    fit = reading.marginal.conditional(*reading.marginal.split(reading.marginal_mode))
+    fit = reading.marginal_fit
     curvature, variance = fit.state.curvature, fit.precision.variance
     df = curvature.trace(lambda values: values / (values + 1 / variance))
     return bool(df > 0.7 * fit.state.position.size) and isinstance(curvature, Eigen)

@@ -58,7 +58,7 @@ def draw_count(job: Job, asked: int | None) -> int:
     """The number of draws ``asked`` for if they fit in memory, or as many as the size suits."""
     reading = job.reading
     size = sum(value.size for value in reading.shown(reading.variables.point).values())
-    most = 1000 if reading.problem.factorized else 200
+    most = reading.problem.budget.draws
     count = asked or int(
         np.clip(DRAW_BUDGET // max(size, reading.problem.likelihood.size), 120, most)
     )

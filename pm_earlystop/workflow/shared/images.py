@@ -6,13 +6,13 @@ import numpy as np
 import xarray as xr
 
 from ...core.linalg.matrices import Array
-from ...core.path.rule import Stop
+from ...core.problem.state import Iterate
 from ...model.problem.entropic import is_image_model
 from ...results.labels import storable, text
 from .job import Job
 
 
-def residual_group(job: Job, views: Mapping[str, Stop]) -> dict[str, xr.Dataset]:
+def residual_group(job: Job, views: Mapping[str, Iterate]) -> dict[str, xr.Dataset]:
     """The data and the Pearson residuals of each view, in the data's shape, NaN where masked."""
     reading = job.reading
     outcome, likelihood = reading.variables.outcomes[0], reading.problem.likelihood

@@ -10,8 +10,11 @@ import xarray as xr
 
 from ...core.errors import ModelError
 from ...core.linalg.matrices import Array
+from ...core.path.choices import as_method, as_rules, watched
 from ...core.path.driver import Path, run
-from ...core.path.methods import ExpectationMaximization, GradientFlow, Method
+from ...core.path.method import Method
+from ...core.path.methods.em import ExpectationMaximization
+from ...core.path.methods.flow import GradientFlow
 from ...model.graph.graph import ModelGraph
 from ...model.priors.prior import Values
 from ...model.problem.entropic import has_convolution, has_entropy_prior
@@ -72,8 +75,8 @@ class Job:
         if unknown := sorted(options.keys() - Options.__optional_keys__):
             raise TypeError(f"Unexpected keyword argument {unknown[0]!r}.")
         method, chosen = (
-            method if method is None else choices.as_method(method),
-            choices.as_rules(stop),
+            method if method is None else as_method(method),
+            as_rules(stop),
         )
         max_iter = None if max_iter is None else whole_number(max_iter, "max_iter", 0)
         seed = seed_from(options.get("random_seed"))
@@ -85,13 +88,17 @@ class Job:
             potentials=options.get("potentials"),
             seed=seed,
             estimated=estimated,
-            entropic=None if method is None else getattr(method, "entropic", False),
+            entropic=None if method is None else method.geometry == "entropy",
         )
         if method is None:
             # One full step of EM nearly solves a raking model, which would leave no path.
             raking = has_entropy_prior(reading.variables) and not has_convolution(reading.variables)
             step = 0.05 if raking else 1.0
-            method = ExpectationMaximization(step) if reading.problem.entropic else GradientFlow()
+            method = (
+                ExpectationMaximization(step)
+                if reading.problem.geometry.name == "entropy"
+                else GradientFlow()
+            )
         return cls(reading, options, seed, method, chosen, max_iter)
 
     @classmethod
@@ -126,14 +133,14 @@ class Job:
         return Labels(self.reading.graph.dims, self.reading.graph.coords)
 
     def require_normal_prior(self, verb: str) -> None:
-        if self.reading.problem.entropic:
+        if self.reading.problem.geometry.name == "entropy":
             raise ModelError(
                 f'{verb} works with the normal prior only. Use method="flow", or '
                 'map_path(prior="entropy").'
             )
 
     def rules(self, everything: bool) -> dict[str, Any]:
-        return choices.watched(self.chosen, self.reading.problem, self.method, everything)
+        return watched(self.chosen, self.reading.problem, self.method, everything)
 
     def run(self, everything: bool) -> Path:
         """Run to the chosen stops or, with ``everything``, well past every rule's."""
@@ -218,10 +225,10 @@ class Job:
             "observed_data": self.labels.dataset({n: np.array(y) for n, y in observed.items()}),
         }
         attrs = {
-            "method": choices.name_of(self.method),
+            "method": self.method.name,
             "rows": reading.problem.likelihood.rows,
         } | attrs
-        attrs["prior"] = "entropy" if reading.problem.entropic else "normal"
+        attrs["prior"] = reading.problem.geometry.name
         return tree.build({**groups, **common}, self.settings() | dict(extra), self.seed, **attrs)
 
 

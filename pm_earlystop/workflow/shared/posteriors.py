@@ -6,11 +6,14 @@ import numpy as np
 from arviz_stats.base import array_stats
 
 from ...core.errors import ModelError
-from ...core.geometry.entropy import EntropicProblem
+from ...core.geometry.entropy import Entropy
 from ...core.memory import require_memory
-from ...core.modes.marginal import GaussianMarginal, Marginal, marginal_mode
+from ...core.modes.marginal import GaussianMarginal, Marginal, Walk
+from ...core.modes.marginal_mode import marginal_mode
 from ...core.posterior.entropy import WARM_UP, entropy_draws
 from ...core.posterior.laplace import Draws, exact_draws, laplace_draws, laplace_misfit
+from ...core.problem.linear_gaussian import LinearGaussian, Quadratic
+from ...core.problem.problem import Problem
 from ...model.rebuild import models as surgery
 from ...model.rebuild.targets import Target, natural_draws
 from .chains import nuts_posterior, users_posterior
@@ -31,7 +34,7 @@ def reference_posterior(job: Job, posterior: Any, draws: int | None, seed: int) 
         )
     reading, rng = job.reading, np.random.default_rng(stream(seed, "posterior"))
     count = -(-draw_count(job, draws) // CHAINS) * CHAINS
-    if isinstance(reading.problem, EntropicProblem):
+    if isinstance(reading.problem.geometry, Entropy):
         if posterior is not None:
             raise ModelError(
                 "An entropy prior has its own sampler. Leave posterior out, or pass your own draws."
@@ -68,7 +71,7 @@ def own_posterior(
 def _exact(job: Job, count: int, rng: np.random.Generator) -> Posterior | None:
     reading = job.reading
     density, coordinates, priors = reading.marginal, reading.coordinates, reading.variables.priors
-    if not isinstance(density, GaussianMarginal) or reading.problem.closed_form is None:
+    if not isinstance(density, GaussianMarginal) or not isinstance(reading.problem, LinearGaussian):
         return None
     if coordinates.basis.shape[0] != coordinates.basis.shape[1] or len(coordinates.basis) > 10:
         return None
@@ -78,16 +81,14 @@ def _exact(job: Job, count: int, rng: np.random.Generator) -> Posterior | None:
         if not prior.flat and (not prior.gaussian or prior.parents or name in coordinates.shifts):
             return None
         proper[coordinates.fitted_slices[name]] = not prior.flat
-    draws = exact_draws(density, reading.marginal_mode, proper, count, rng)
+    draws = exact_draws(density, reading.marginal_mode.point, proper, count, rng)
     return Posterior(
         "exact", natural_draws(coordinates, draws), {"ess": count}, scales=draws.scales
     )
 
 
-def _entropic(
-    job: Job, problem: EntropicProblem, draws: int | None, rng: np.random.Generator
-) -> Posterior:
-    size = problem.origin.size
+def _entropic(job: Job, problem: Problem, draws: int | None, rng: np.random.Generator) -> Posterior:
+    size = problem.start.position.size
     length = -(-(draws or (1600 if size <= 500 else 400 if size <= 20_000 else 240)) // CHAINS)
     require_memory(
         CHAINS * (length + 15) * size,
@@ -98,7 +99,9 @@ def _entropic(
         positions, scale = entropy_draws(problem, CHAINS, length, rng, advance)
     # The fitted means are what the loss depends on, so theirs is the mixing that matters.
     probes = np.linspace(0, problem.likelihood.size - 1, 100).astype(int)
-    means = np.array([problem.mean(chain)[:, probes] for chain in positions]).transpose(2, 0, 1)
+    means = np.array(
+        [problem.predictor(np.zeros(0), chain)[:, probes] for chain in positions]
+    ).transpose(2, 0, 1)
     means = means[np.ptp(means, axis=(1, 2)) > 0]
     diagnostics = {
         "ess": np.median(array_stats.ess(means)),
@@ -115,36 +118,37 @@ def _laplace(
 ) -> Posterior | None:
     if not target.reachable(held_free=True):
         return None
-    density, mode, spread = Marginal(target, job.reading.held), np.zeros(0), np.zeros(0)
-    if density.has_scale:
-        density.spectrum = job.reading.marginal.spectrum
+    held, mode, spread, warm = job.reading.held, np.zeros(0), np.zeros(0), None
+    scale_prior = job.reading.marginal.scale_prior if target.scaled.any() else None
+    density = Marginal(target, held, target.problem(held), scale_prior)
     if density.has_scale or density.anchor.size:
         try:
-            mode, spread = marginal_mode(density)
+            mode, spread, warm = marginal_mode(density)
         except ModelError:
             return None
-    if not job.reading.problem.factorized:
+    walk = Walk(density, warm)
+    if not job.reading.problem.budget.refits:
         # So many directions pin the hyperparameters down, and each further value costs a fit.
         spread = np.zeros(mode.size)
-    if not insist and laplace_misfit(density, mode, rng) > 2.0:
+    if not insist and laplace_misfit(walk, mode, rng) > 2.0:
         return None
     problem = density.base
     pool = int(np.clip(DRAW_BUDGET // max(problem.predictor.n_shrunk, 1), count, 4 * count))
     points = 1 if mode.size == 0 else 64 if mode.size == 1 else 256 if mode.size <= 4 else 512
-    if problem.quadratic and mode.size:
+    if isinstance(problem, Quadratic) and mode.size:
         points = 128 if mode.size <= 3 else points
     elif not problem.affine:
         points = max(points // 2, min(points, 64))
     # More draws at the same few points would leave the hyperparameters' error where it was.
     points *= 2 ** max(int(np.log2(count / 1000)), 0)
     if not spread.any():
-        points, pool = 1, count if problem.quadratic else pool
+        points, pool = 1, count if isinstance(problem, Quadratic) else pool
     with progress("Drawing from the posterior", points * 3 // 2, job.progressbar) as advance:
-        draws = laplace_draws(density, mode, spread, points, -(-pool // points), rng, advance)
+        draws = laplace_draws(walk, mode, spread, points, -(-pool // points), rng, advance)
     assert draws.log_weights is not None
     log_weights = draws.log_weights + target.log_corrections(draws)
     which = np.unique(np.column_stack([draws.held, draws.scales]), axis=0, return_inverse=True)[1]
-    if problem.quadratic and not target.corrected and spread.any():
+    if isinstance(problem, Quadratic) and not target.corrected and spread.any():
         # Draws that share hyperparameters share a weight, and ties would mislead the tail fit.
         weights, pareto_k = smoothed(log_weights[np.unique(which, return_index=True)[1]])
         weights = weights[which] / weights[which].sum()

@@ -44,7 +44,7 @@ def default_replicates(plan: Experiment, path: Path) -> int:
     rows, size = problem.likelihood.size, problem.predictor.n_shrunk
     if plan.batches:
         return int(np.clip(2e11 // (steps * rows * min(rows, size)), 40, 200))
-    if problem.entropic:
+    if plan.method.geometry == "entropy":
         work = steps * (2e6 + 1500 * (rows + size))
     else:
         work = steps * (
@@ -95,6 +95,7 @@ def outside_truth(job: Job, means: Mapping[str, Any]) -> tuple[Array, float]:
     if not np.isfinite(eta).all():
         raise ModelError("truth holds a mean that is outside the range of its distribution.")
     nearest = problem.with_outcomes(Likelihood(blocks)).maximum
+    assert nearest is not None
     return eta, float(problem.likelihood.divergence(eta[None], nearest.eta[None])[0, 0])
 
 

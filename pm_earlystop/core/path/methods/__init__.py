@@ -1,29 +1,15 @@
 """Iterations that lead from the start towards the maximum-likelihood estimate."""
 
+from collections.abc import Mapping
+
 from ..method import Method
-from .conjugate_gradient import ConjugateGradient
-from .em import ExpectationMaximization
-from .flow import GradientFlow
-from .gradient_ascent import GradientAscent
-from .lbfgs import LBFGS
-from .sgd import SGD
+from . import conjugate_gradient, em, flow, gradient_ascent, lbfgs, sgd
 
-METHODS: dict[str, type] = {
-    "flow": GradientFlow,
-    "gd": GradientAscent,
-    "cg": ConjugateGradient,
-    "lbfgs": LBFGS,
-    "em": ExpectationMaximization,
-    "sgd": SGD,
+METHODS: Mapping[str, type[Method]] = {
+    "flow": flow.GradientFlow,
+    "gd": gradient_ascent.GradientAscent,
+    "cg": conjugate_gradient.ConjugateGradient,
+    "lbfgs": lbfgs.LBFGS,
+    "em": em.ExpectationMaximization,
+    "sgd": sgd.SGD,
 }
-
-__all__ = [
-    "LBFGS",
-    "METHODS",
-    "SGD",
-    "ConjugateGradient",
-    "ExpectationMaximization",
-    "GradientAscent",
-    "GradientFlow",
-    "Method",
-]

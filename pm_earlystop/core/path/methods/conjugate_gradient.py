@@ -6,13 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...linalg.lanczos import BASIS_BUDGET
+from ...problem.linear_gaussian import Quadratic
 from ...problem.problem import Problem
 from ...problem.state import State
-from ..method import line_search
+from ..method import Method, line_search
 
 
 @dataclass(frozen=True)
-class ConjugateGradient:
+class ConjugateGradient(Method):
     """Conjugate gradients on the log-likelihood (``method="cg"``).
 
     On a Gaussian linear model the scores are reorthogonalised, and the iterates are partial
@@ -35,14 +36,15 @@ class ConjugateGradient:
             yield state
             if state.ending:
                 return
-            found = line_search(state, direction, time)
-            if found is None:
+            accepted = line_search(problem, state, direction, time)
+            if accepted is None:
                 score = direction = state.score
                 time, earlier = 1.0, earlier[:0]
-                if (found := line_search(state, direction, time)) is None:
+                if (accepted := line_search(problem, state, direction, time)) is None:
                     return
-            state, before, score = found[0], score, found[0].score
-            if problem.quadratic and earlier.size < BASIS_BUDGET:
+            state = accepted[0]
+            before, score = score, state.score
+            if isinstance(problem, Quadratic) and earlier.size < BASIS_BUDGET:
                 earlier = np.vstack([earlier, before / np.linalg.norm(before)])
                 for _ in range(2):
                     score = score - (earlier @ score) @ earlier

@@ -6,12 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...errors import ModelError
+from ...modes.maximum import flow_step
+from ...problem.linear_gaussian import FilteredState, LinearGaussian
 from ...problem.problem import Problem
 from ...problem.state import State
+from ..method import Method
+
+_FIRST_STEP = 0.04  # Of a stable step: it fits 2% of the best known direction.
+_TIME_SPAN = 400  # Nats of time that the default max_iter covers: most of floating point's range.
 
 
 @dataclass(frozen=True)
-class GradientFlow:
+class GradientFlow(Method):
     """The gradient flow, taken in exponential-integrator steps (``method="flow"``).
 
     Each step solves the flow of the local quadratic exactly, so steps can grow geometrically
@@ -32,26 +38,32 @@ class GradientFlow:
 
     name = "flow"
     follows_flow = True
+    batches = True
 
     def __post_init__(self) -> None:
         if not 1 < self.growth <= 10:
             raise ModelError(f"growth must be above 1 and at most 10, not {self.growth}.")
 
     def max_iter(self, problem: Problem) -> int:
-        return round(400 / np.log(self.growth))
+        return round(_TIME_SPAN / np.log(self.growth))
+
+    def at(self, problem: Problem, iteration: int) -> FilteredState | None:
+        if not isinstance(problem, LinearGaussian):
+            return None
+        steps = (np.float64(self.growth) ** iteration - 1) / (self.growth - 1)
+        time = _FIRST_STEP * problem.stable_step() * steps
+        return problem.filtered(lambda values: np.exp(-time * values), iteration, time)
 
     def iterate(self, problem: Problem) -> Iterator[State]:
-        form, step = problem.closed_form, 0.04 * problem.stable_step()
-        state = problem.initial_state() if form is None else form.state(np.ones_like, 0, 0.0)
+        state = self.at(problem, 0) or problem.initial_state()
+        step = _FIRST_STEP * problem.stable_step()
         while True:
             yield state
             if state.ending:
                 return
-            if form is not None:
-                time = state.time + step
-                state = form.state(lambda v, t=time: np.exp(-t * v), state.iteration + 1, time)  # type: ignore[misc]
-            elif found := problem.flow_step(state, step):
-                state, step = found
+            if exact := self.at(problem, state.iteration + 1):
+                state = exact
+            elif accepted := flow_step(problem, state, step):
+                state, step = accepted[0], self.growth * accepted[1]
             else:
                 return
-            step *= self.growth

@@ -6,16 +6,23 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...errors import ModelError
+from ...linalg.line_search import backtrack
 from ...linalg.matrices import Array
+from ...problem.linear_gaussian import FilteredState, LinearGaussian
 from ...problem.problem import Problem
 from ...problem.state import State
+from ..method import Method
 
-EVERY_ITERATE = 1000
-"""On a Gaussian linear model the path jumps ahead by 1% at a time after this iteration."""
+_EVERY_ITERATE = 1000  # With a closed form, the path jumps ahead after this iteration,
+_JUMP = 100  # by one part in this many, which no plot can tell from every iterate.
+_MAX_ITER = 20_000  # Without one, a step is a pass over the data.
+_UNLIMITED = 10**18  # The most that fits the integers of a result.
+_ROUNDING = 1e-12  # Of the log-likelihood: a smaller fall does not shorten the step.
+_UNSTABLE = 4  # From this many stable steps, which is 2 / λ, the iteration diverges.
 
 
 @dataclass(frozen=True)
-class GradientAscent:
+class GradientAscent(Method):
     """Fixed-step ascent of the log-likelihood, or Landweber iteration (``method="gd"``).
 
     Parameters
@@ -34,37 +41,41 @@ class GradientAscent:
 
     name = "gd"
     follows_flow = True
+    batches = True
 
     def __post_init__(self) -> None:
         if self.step_size is not None and not 0 < self.step_size < np.inf:
             raise ModelError(f"step_size must be a positive number, not {self.step_size}.")
 
     def max_iter(self, problem: Problem) -> int:
-        return 20_000 if problem.closed_form is None else 10**18
+        return _UNLIMITED if self.is_cheap(problem) else _MAX_ITER
+
+    def is_cheap(self, problem: Problem) -> bool:
+        return isinstance(problem, LinearGaussian)
 
     def iterate(self, problem: Problem) -> Iterator[State]:
-        if problem.closed_form is not None:
-            iteration = 0
-            while True:
-                yield self.at(problem, iteration)
-                iteration += 1 if iteration < EVERY_ITERATE else iteration // 100
-        step, state = self.step_size or problem.stable_step(), problem.initial_state()
+        iteration = 0
+        while exact := self.at(problem, iteration):
+            yield exact
+            iteration += 1 if iteration < _EVERY_ITERATE else iteration // _JUMP
+
+        def attempt(step: float) -> State | None:
+            moved = problem.advance(state, step * state.score, time=step)
+            fell = not moved.loglik >= state.loglik - _ROUNDING * (1 + abs(state.loglik))
+            return None if fell else moved
+
+        state, step = problem.initial_state(), self.step_size or problem.stable_step()
         while True:
             yield state
-            for _ in range(200):
-                moved = problem.advance(state, step * state.score, time=step)
-                if moved.loglik >= state.loglik - 1e-12 * (1 + abs(state.loglik)):
-                    break
-                step /= 2
-            else:
+            if (accepted := backtrack(attempt, step)) is None:
                 return
-            state = moved
+            state, step = accepted
 
-    def at(self, problem: Problem, iteration: int) -> State:
-        """Any iterate of a Gaussian linear model, in closed form."""
-        assert problem.closed_form is not None
+    def at(self, problem: Problem, iteration: int) -> FilteredState | None:
+        if not isinstance(problem, LinearGaussian):
+            return None
         step = self.step_size or problem.stable_step()
-        while step >= 4 * problem.stable_step():
+        while step >= _UNSTABLE * problem.stable_step():
             step /= 2
 
         def remaining(values: Array) -> Array:
@@ -72,4 +83,4 @@ class GradientAscent:
             slow = np.exp(iteration * np.log1p(-np.minimum(step * values, 0.5)))
             return np.where(step * values <= 0.5, slow, (1 - step * values) ** iteration)
 
-        return problem.closed_form.state(remaining, iteration, iteration * step)
+        return problem.filtered(remaining, iteration, iteration * step)

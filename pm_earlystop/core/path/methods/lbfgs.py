@@ -11,11 +11,11 @@ from ...linalg.matrices import Array
 from ...linalg.secant import corrected
 from ...problem.problem import Problem
 from ...problem.state import State
-from ..method import line_search
+from ..method import Method, line_search
 
 
 @dataclass(frozen=True)
-class LBFGS:
+class LBFGS(Method):
     """Limited-memory BFGS on the log-likelihood (``method="lbfgs"``).
 
     Time is how far a direction with unit score and no curvature would have moved. It rides
@@ -48,12 +48,12 @@ class LBFGS:
             if state.ending:
                 return
             direction = _direction(state.score, history)
-            found = line_search(state, direction[:-1], max(direction[-1], 0.0))
-            if found is None:
+            accepted = line_search(problem, state, direction[:-1], max(direction[-1], 0.0))
+            if accepted is None:
                 history.clear()
-                if (found := line_search(state, state.score, 1.0)) is None:
+                if (accepted := line_search(problem, state, state.score, 1.0)) is None:
                     return
-            moved = found[0]
+            moved = accepted[0]
             step = np.append(moved.position - state.position, moved.time - state.time)
             change = state.score - moved.score
             if step[:-1] @ change > 0:

@@ -3,25 +3,27 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from ...errors import ModelError
 from ...linalg.matrices import Array
 from ...online.learner import Learner
-from ...problem.problem import Problem
-from ...problem.state import State
+from ...problem.problem import MapPath, Problem, Progress
+from ...problem.state import Iterate, State
+from ..method import Method
 
-_ENOUGH_UPDATES = 400_000
+_ENOUGH_UPDATES = 400_000  # They average the noise down to about a thousandth of the objective.
+_LEAST_EPOCHS, _MOST_EPOCHS = 5, 200  # Bottou's five, and a cap for data of a few rows.
+_MAX_ITER = 60  # By then time has grown a billionfold, or the rate has long reached its cap.
+_AVERAGED_DECAY = 0.75  # The power of the rate's decay under averaging, as in Bottou's program.
+_FIRST_SPAN = 0.2  # Of a stable step: the first iterate fits a tenth of the best known direction.
+_GROWTH = 1.4  # Of each iterate's span of time: about as fine a path as the flow's.
+_BLIND_SPAN, _BLIND_GROWTH = 1 / 8, 2.0  # The same, of the top rate, where a pass is dear.
 
 
 class _Sampled(State):
-    """Noise keeps SGD from ever converging, so the question is not worth asking."""
-
-    @cached_property
-    def inspectable(self) -> bool:  # type: ignore[override]
-        return self.problem.factorized and self.problem.affordable
+    """An iterate of SGD, which noise keeps from ever converging."""
 
     @cached_property
     def ending(self) -> str | None:
@@ -29,7 +31,7 @@ class _Sampled(State):
 
 
 @dataclass(frozen=True)
-class SGD:
+class SGD(Method):
     """Stochastic gradient descent after Bottou (2010).
 
     As ``map_path(solver=...)`` it minimises the mean loss plus ``λ |w|^2 / 2``, where
@@ -74,7 +76,13 @@ class SGD:
             )
 
     def max_iter(self, problem: Problem) -> int:
-        return 60
+        return _MAX_ITER
+
+    def uses_curvature(self, problem: Problem) -> bool:
+        return problem.budget.refits and problem.budget.statistics
+
+    def is_blind(self, problem: Problem) -> bool:
+        return not problem.budget.statistics
 
     def _rate(self, learner: Learner) -> float:
         if self.first_rate == "search":
@@ -83,14 +91,14 @@ class SGD:
 
     def iterate(self, problem: Problem) -> Iterator[State]:
         learner = Learner(problem, 0.0, np.random.default_rng(problem.seed))
-        start, top = problem.start, self._rate(learner)
-        state: Any = _Sampled(problem, start.position, start.fitted, start.eta)
-        growth, most_passes = (
-            (1.4, _ENOUGH_UPDATES // learner.count + 5) if problem.affordable else (2.0, 1)
-        )
+        top = self._rate(learner)
         # A pass at rate r takes time r.
-        span = min(0.2 * problem.stable_step() if problem.affordable else top / 8, top)
-        elapsed = 0.0
+        if self.is_blind(problem):
+            span, growth, most_passes = _BLIND_SPAN * top, _BLIND_GROWTH, 1
+        else:
+            span, growth = min(_FIRST_SPAN * problem.stable_step(), top), _GROWTH
+            most_passes = _ENOUGH_UPDATES // learner.count + _LEAST_EPOCHS
+        state, elapsed = _Sampled.like(problem.restore(problem.start, problem.start)), 0.0
         while True:
             yield state
             passes = int(min(np.ceil(span / top), most_passes))
@@ -99,23 +107,33 @@ class SGD:
             for _ in range(passes):
                 learner.sweep(rate, average_from=0.0 if self.average else np.inf)
             elapsed += rate * passes
-            fitted, position = learner.point()
-            found = problem.state(position, State(problem, position, fitted, start.eta))
             time = elapsed - self.average * rate * passes / 2
-            state = _Sampled(
-                problem, position, found.fitted, found.eta, state.iteration + 1, time, state.nearby
+            guess = Iterate(state.iteration + 1, time, *learner.point())
+            state = _Sampled.like(
+                problem.profiled(guess, None if self.is_blind(problem) else state)
             )
             span *= growth
+
+    def modes(self, problem: Problem, scales: Array, advance: Progress) -> MapPath:
+        """A point near the mode at each scale. Only the start counts as converged."""
+        points: list[State | Iterate] = []
+        for scale in scales:
+            points.append(Iterate(0, 0.0, *self.solve(problem, scale)) if scale else problem.start)
+            advance(1)
+        return MapPath.of(scales, points, scales == 0)
 
     def solve(self, problem: Problem, scale: float) -> tuple[Array, Array]:
         """The fitted coordinates and the position, near the mode at ``scale``."""
         count = problem.likelihood.rows
         learner = Learner(problem, 1 / (count * scale**2), np.random.default_rng(problem.seed))
         rate = self._rate(learner)
-        epochs = self.epochs or int(np.clip(np.ceil(_ENOUGH_UPDATES / count), 5, 200))
+        epochs = self.epochs or int(
+            np.clip(np.ceil(_ENOUGH_UPDATES / count), _LEAST_EPOCHS, _MOST_EPOCHS)
+        )
         # A flat prior has no λ, so the data's own curvature must make the rate fall.
         decay = max(rate * learner.penalty, 1 / (count * epochs))
-        power, average_from = (0.75, count * epochs / 2) if self.average else (1.0, np.inf)
+        power = _AVERAGED_DECAY if self.average else 1.0
+        average_from = count * epochs / 2 if self.average else np.inf
         for _ in range(epochs):
             learner.sweep(rate, decay, power, average_from)
         return learner.point()

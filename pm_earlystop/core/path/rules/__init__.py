@@ -1,27 +1,15 @@
 """Stopping rules."""
 
-from .adjusted import AdjustedChiSquared
-from .discrepancy import ChiSquared, ChiSquaredDF, Deviance
-from .fixed import Convergence, Iteration
-from .validation import Holdout, LeaveOneOut
+from collections.abc import Mapping
 
-RULES: dict[str, type] = {
-    "chi2": ChiSquared,
-    "chi2_df": ChiSquaredDF,
-    "deviance": Deviance,
-    "chi2_adjusted": AdjustedChiSquared,
-    "loo": LeaveOneOut,
-    "holdout": Holdout,
+from ..rule import Rule
+from . import adjusted, discrepancy, validation
+
+RULES: Mapping[str, type[Rule]] = {
+    "chi2": discrepancy.ChiSquared,
+    "chi2_df": discrepancy.ChiSquaredDF,
+    "deviance": discrepancy.Deviance,
+    "chi2_adjusted": adjusted.AdjustedChiSquared,
+    "loo": validation.LeaveOneOut,
+    "holdout": validation.Holdout,
 }
-
-__all__ = [
-    "RULES",
-    "AdjustedChiSquared",
-    "ChiSquared",
-    "ChiSquaredDF",
-    "Convergence",
-    "Deviance",
-    "Holdout",
-    "Iteration",
-    "LeaveOneOut",
-]

@@ -1,29 +1,33 @@
-"""The default rule: chi-squared on the residual directions that the model can still fit."""
+"""The default rule, and the five criteria among which it picks."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ...linalg.matrices import TINY
+from ...problem.linear_gaussian import LinearGaussian
 from ...problem.problem import Problem
-from ...problem.state import State
+from ...problem.state import Iterate, State
 from ..driver import run
-from ..methods import GradientFlow, Method
-from ..rule import LeastLoss, Stop, Watch
-from .discrepancy import lacking
-from .fixed import MetAtMaximum
+from ..method import Method
+from ..methods.flow import GradientFlow
+from ..rule import LeastLoss, MetAtMaximum, Rule, Watch, lacking_likelihood
+from .outlook import nothing_left, residual_ratio
+from .validation import Holdout
+
+_ROWS_A_DIRECTION = 20  # With more, no row has the leverage to be fitted well and predicted badly.
+_VETO = 2.0  # Nats of leave-one-out loss: a smaller gain is within its noise.
+_SETTLING = 3  # Iterates that a loss is given to turn, since the first few may swing.
 
 
 @dataclass(frozen=True)
-class AdjustedChiSquared:
-    r"""Stop when the residual that is left to fit looks like noise (``"chi2_adjusted"``).
+class AdjustedChiSquared(Rule):
+    """Stop when the residual that is left to fit looks like noise (``"chi2_adjusted"``).
 
     With the score ``g`` in the eigenbasis of the information, time ``t`` and
     dispersion ``φ``, two things must hold. The residual is at its expected size,
 
         Σ g^2 / (1 + t λ) <= φ Σ λ exp(-t λ) / (1 + t λ),
-        \phi \sum_i \lambda_i e^{-t\lambda_i} / (1 + t\lambda_i),
 
     and no later time is predicted to lower deviance/``φ`` + 2 df by more than 2.
     On class labels, the first condition is also met when the leave-one-out loss fails to
@@ -33,7 +37,8 @@ class AdjustedChiSquared:
 
     Those levels hold for the flow and for gradient ascent. Any other method stops at its iterate
     nearest in prediction to the flow's stop. EM stops at the least deviance + 2 df, with the
-    degrees of freedom from a derivative carried along the iteration.
+    degrees of freedom from a derivative carried along the iteration. A result names the
+    way that was taken in ``stops["criterion"]``.
 
     Examples
     --------
@@ -42,123 +47,112 @@ class AdjustedChiSquared:
     """
 
     name = "chi2_adjusted"
+    batches = True
 
     def obstacle(self, problem: Problem) -> str | None:
-        return lacking(problem, "calibrated", "likelihood behind it")
+        return lacking_likelihood(problem)
 
-    def reached(self, state: State) -> Any:
-        expected_size = residual_ratio(state) <= 1
-        return expected_size & nothing_left(state) if np.any(expected_size) else expected_size
+    def suited(self, problem: Problem, method: Method) -> Rule:
+        """Holdout stands in where there is no likelihood, or no curvature to be had."""
+        return Holdout() if self.obstacle(problem) or method.is_blind(problem) else self
 
     def watch(self, problem: Problem, method: Method) -> Watch:
-        likelihood, form = problem.likelihood, problem.closed_form
-        if problem.entropic:
-            return _LeastRisk(self, problem)
-        if not getattr(method, "follows_flow", False):
+        """The criterion that suits the problem and the method."""
+        if problem.geometry.default_rule == LeastRisk.criterion:
+            return LeastRisk(self, problem, method)
+        if not method.follows_flow:
             path = run(problem, GradientFlow(), {"flow": self}, record=False)
             if path.reached["flow"]:
-                return _Nearest(self, problem, path.stops["flow"])
-        if likelihood.single_trial:
-            return _Guarded(self, problem)
+                return NearestToFlow(self, problem, method, path.stops["flow"])
+        if problem.likelihood.single_trial:
+            return GuardedResidual(self, problem, method)
+        exact_loo = isinstance(problem, LinearGaussian) and problem.has_exact_loo
         if (
-            form is not None
-            and form.has_exact_loo
-            and problem.start.curvature.rank >= likelihood.rows / 20
+            exact_loo
+            and problem.start.curvature.rank >= problem.likelihood.rows / _ROWS_A_DIRECTION
         ):
-            return _Vetoed(self, problem)
-        return _Plain(self, problem)
+            return VetoedResidual(self, problem, method)
+        return Residual(self, problem, method)
 
 
-def residual_ratio(state: State) -> Any:
-    """The fittable residual's chi-squared over its expected level."""
-    time = state.time
-    observed = state.components.quadratic_form(lambda values: 1 / (1 + time * values))
-    expected = state.curvature.trace(lambda v: v * np.exp(-time * v) / (1 + time * v))
-    return observed / max(state.problem.dispersion * expected, TINY)
+class Residual(MetAtMaximum):
+    """Stop where the residual is at its expected size, and nothing is left to gain."""
 
+    criterion = "residual"
 
-def nothing_left(state: State) -> Any:
-    """Whether no later time is predicted to lower deviance / dispersion + 2 df by more than 2."""
-    if not state.inspectable or lacking(state.problem, "calibrated", ""):
-        return True
-    modes, curvature = state.components, state.curvature
-    if modes.values.size == 0:
-        return True
-    low, high = np.log([0.1 / modes.values.max(), 10 / modes.values.min()])
-    later = np.exp(np.arange(low, high + 0.5, 0.5))[:, None]
-    fall = modes.quadratic_form(lambda values: (-np.expm1(-2 * later * values) / values).T)
-    cost = curvature.trace(lambda v: -2 * np.exp(-state.time * v) * np.expm1(-later * v))
-    return np.max(fall / state.problem.dispersion - cost, axis=-1) <= 2
+    def fires(self, state: State) -> Any:
+        small = residual_ratio(state, self.problem.dispersion) <= 1
+        return small & nothing_left(self.problem, self.method, state) if np.any(small) else small
 
-
-def _ratio_stats(state: State) -> dict[str, Any]:
-    return {"chi2_adjusted_ratio": residual_ratio(state)}
-
-
-class _Plain(MetAtMaximum):
     def stats(self, state: State) -> dict[str, Any]:
-        return _ratio_stats(state)
+        return {"chi2_adjusted_ratio": residual_ratio(state, self.problem.dispersion)}
 
 
-class _LeastSoFar(LeastLoss):
-    def loss(self, state: State) -> Any:
-        return state.loo_loss
+class VetoedResidual(Residual):
+    """`Residual`, going back to the least exact leave-one-out loss if that is clearly better.
 
-    def may_halt(self, state: State, stale: Any) -> Any:
-        return False
+    Rows of high leverage, as in spectra, can be fitted well and predicted badly.
+    """
 
+    criterion = "vetoed_residual"
 
-class _Vetoed(_Plain):
-    """Rows of high leverage, as in spectra, can be fitted well and predicted badly."""
-
-    def __init__(self, rule: Any, problem: Problem) -> None:
-        super().__init__(rule, problem)
-        self.best = _LeastSoFar(rule, problem)
+    def __init__(self, rule: Rule, problem: Problem, method: Method) -> None:
+        super().__init__(rule, problem, method)
+        self.best = LeastLoss(rule, problem, method)
 
     def update(self, state: State) -> None:
         waiting = ~self.done
         self.best.update(state)
         super().update(state)
         if np.any(fired := waiting & self.done):
-            self.stop = self.stop.moved(
-                fired & (state.loo_loss > self.best.least + 2), self.best.stop
-            )
+            vetoed = fired & (state.loo_loss > self.best.least + _VETO)
+            self.stop = self.stop.moved(vetoed, self.best.stop)
 
 
-class _Guarded(_LeastSoFar):
-    """Nearly separable labels keep the residual above its level far too long."""
+class GuardedResidual(LeastLoss):
+    """The least leave-one-out loss, once the residual is small or that loss has stopped falling.
+
+    Nearly separable labels keep the residual above its level far too long.
+    """
+
+    criterion = "guarded_residual"
 
     def may_halt(self, state: State, stale: Any) -> Any:
-        return (stale or residual_ratio(state) <= 1) and nothing_left(state)
+        ripe = stale or residual_ratio(state, self.problem.dispersion) <= 1
+        return ripe and nothing_left(self.problem, self.method, state)
 
     def stats(self, state: State) -> dict[str, Any]:
-        return _ratio_stats(state)
+        return {"chi2_adjusted_ratio": residual_ratio(state, self.problem.dispersion)}
 
 
-class _LeastRisk(_LeastSoFar):
-    label = "loo_loss"
-    patience = 1.6
+class LeastRisk(LeastLoss):
+    """The least deviance + 2 df, for states that carry their own degrees of freedom."""
+
+    criterion = "least_risk"
+    patience = 1.6  # That estimate of the risk is smooth, so a short wait shows its least.
 
     def may_halt(self, state: State, stale: Any) -> Any:
-        return stale and state.iteration > 3
+        return stale and state.iteration > _SETTLING
 
 
-class _Nearest(LeastLoss):
-    """Conjugate gradients leave a score that swings from step to step, so no level suits it."""
+class NearestToFlow(LeastLoss):
+    """The iterate nearest in prediction to the flow's stop.
 
-    label = "distance_from_flow"
+    Conjugate gradients leave a score that swings from step to step, so no level suits it.
+    """
 
-    def __init__(self, rule: Any, problem: Problem, target: Stop) -> None:
-        super().__init__(rule, problem)
-        self.target = problem.predictor(target.fitted, target.position)
-        self.loglik, self.time = problem.likelihood.loglik(self.target), target.time
+    criterion, label = "nearest_to_flow", "distance_from_flow"
+
+    def __init__(self, rule: Rule, problem: Problem, method: Method, flow_stop: Iterate) -> None:
+        super().__init__(rule, problem, method)
+        self.goal, self.uses_df = problem.restore(flow_stop), False
 
     def due(self, state: State) -> bool:
         return True
 
     def loss(self, state: State) -> Any:
-        return state.problem.likelihood.divergence(self.target[None], state.eta[None])[0, 0]
+        return state.likelihood.divergence(self.goal.eta[None], state.eta[None])[0, 0]
 
     def may_halt(self, state: State, stale: Any) -> Any:
-        beyond = state.loglik >= self.loglik or state.time >= 3 * self.time
-        return beyond and state.iteration >= self.stop.iteration + 3
+        beyond = state.loglik >= self.goal.loglik or state.time >= self.patience * self.goal.time
+        return beyond and state.iteration >= self.stop.iteration + _SETTLING

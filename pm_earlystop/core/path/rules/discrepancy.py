@@ -8,15 +8,15 @@ import numpy as np
 from ...errors import ModelError
 from ...problem.problem import Problem
 from ...problem.state import State
-from ..methods import Method
-from ..rule import Watch
+from ..method import Method
+from ..rule import Rule, Watch, lacking
 
 _TIE = 1 + 1e-9
 """On 0/1 outcomes a discrepancy starts exactly at its level, and rounding must not decide."""
 
 
 @dataclass(frozen=True)
-class ChiSquared:
+class ChiSquared(Rule):
     """Stop at the first iterate whose Pearson chi-squared is at most ``level`` (``"chi2"``).
 
     This is the textbook rule, or Morozov's discrepancy principle.
@@ -35,6 +35,7 @@ class ChiSquared:
     level: float | None = None
 
     _stem = "chi2"
+    batches, uses_df = True, False
 
     @property
     def name(self) -> str:
@@ -45,16 +46,21 @@ class ChiSquared:
             raise ModelError(f"level must be a number that is not negative, not {self.level}.")
 
     def obstacle(self, problem: Problem) -> str | None:
-        return lacking(problem, "has_chi2", "Pearson chi-squared")
+        return lacking(problem, lambda family: family.has_chi2, "Pearson chi-squared")
+
+    def suited(self, problem: Problem, method: Method) -> Rule:
+        """The deviance stands in for a chi-squared that has no meaning."""
+        meaningless = self.level is None and self.obstacle(problem)
+        return Deviance() if meaningless and not Deviance().obstacle(problem) else self
 
     def threshold(self, state: State) -> Any:
-        return state.problem.likelihood.expected_chi2 if self.level is None else self.level
+        return state.likelihood.expected_chi2 if self.level is None else self.level
 
     def reached(self, state: State) -> Any:
         return state.chi2 <= _TIE * self.threshold(state)
 
     def watch(self, problem: Problem, method: Method) -> Watch:
-        return _Level(self, problem)
+        return _Level(self, problem, method)
 
 
 @dataclass(frozen=True)
@@ -68,13 +74,14 @@ class ChiSquaredDF(ChiSquared):
     """
 
     _stem = "chi2_df"
+    batches, uses_df = True, True
 
     def threshold(self, state: State) -> Any:
         return super().threshold(state) - state.df
 
 
 @dataclass(frozen=True)
-class Deviance:
+class Deviance(Rule):
     """Stop when the deviance is at most its exact expectation under the fit (``"deviance"``).
 
     Examples
@@ -84,9 +91,10 @@ class Deviance:
     """
 
     name = "deviance"
+    batches, uses_df = True, False
 
     def obstacle(self, problem: Problem) -> str | None:
-        return lacking(problem, "has_deviance", "deviance")
+        return lacking(problem, lambda family: family.has_deviance, "deviance")
 
     def threshold(self, state: State) -> Any:
         return state.expected_deviance
@@ -96,16 +104,11 @@ class Deviance:
         return state.deviance <= level + (_TIE - 1) * abs(level)
 
     def watch(self, problem: Problem, method: Method) -> Watch:
-        return _Level(self, problem)
+        return _Level(self, problem, method)
 
 
 class _Level(Watch):
+    """A watch that records the level beside the discrepancy."""
+
     def stats(self, state: State) -> dict[str, Any]:
         return {f"{self.rule.name}_level": float(self.rule.threshold(state))}
-
-
-def lacking(problem: Problem, trait: str, statistic: str) -> str | None:
-    for block in problem.likelihood.blocks:
-        if not getattr(block.family, trait):
-            return f"the distribution of `{block.name}` has no {statistic}"
-    return None

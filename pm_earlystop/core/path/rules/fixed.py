@@ -5,17 +5,22 @@ from dataclasses import dataclass
 from ...errors import ModelError
 from ...problem.problem import Problem
 from ...problem.state import State
-from ..methods import Method
-from ..rule import Watch
+from ..method import Method
+from ..rule import MetAtMaximum, Rule, Watch
 
 
 @dataclass(frozen=True)
-class Iteration:
+class Iteration(Rule):
     """Stop at a given iteration; what an integer ``stop`` means."""
 
     iteration: int
 
     name = "iteration"
+    batches, uses_df = True, False
+
+    @property
+    def least_iteration(self) -> int:  # type: ignore[override]
+        return self.iteration
 
     def __post_init__(self) -> None:
         if self.iteration < 0:
@@ -26,21 +31,22 @@ class Iteration:
 
 
 @dataclass(frozen=True)
-class Convergence:
+class Convergence(Rule):
     """Run to the maximum-likelihood estimate; what ``stop=None`` means."""
 
     name = "convergence"
+    batches, uses_df = True, False
 
     def reached(self, state: State) -> bool:
         return state.ending == "converged"
 
     def watch(self, problem: Problem, method: Method) -> Watch:
-        return MetAtMaximum(self, problem)
+        return _ToMaximum(self, problem, method)
 
 
-class MetAtMaximum(Watch):
-    """Follows a rule that a zero score always meets, whatever rounding says."""
-
-    def finish(self, state: State, ending: str) -> None:
-        super().finish(state, ending)
-        self.done = self.done | (ending == "converged")
+class _ToMaximum(MetAtMaximum):
+    def is_hopeless(self) -> bool:
+        """Whether the maximum is infinite, which slow methods never get far enough to see."""
+        problem = self.problem
+        maximum = problem.maximum if problem.affine and problem.budget.refits else None
+        return maximum is not None and maximum.ending == "diverged"

@@ -1,7 +1,7 @@
 """Rules that stop at the least loss on rows that the fit has not seen."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,15 +10,17 @@ from ...errors import ModelError
 from ...problem.problem import Problem
 from ...problem.state import State
 from ..driver import run
-from ..methods import Method
-from ..rule import LeastLoss, Watch
+from ..method import Method
+from ..rule import LeastLoss, Rule, Watch, lacking_likelihood
 from ..splits import split
-from .adjusted import nothing_left
-from .discrepancy import lacking
+from .outlook import nothing_left
+
+_LOO_ROWS = 3  # Two to fit and one to leave out.
+_HOLDOUT_ROWS = 4  # Three to fit, as those need, and one to test.
 
 
 @dataclass(frozen=True)
-class LeaveOneOut:
+class LeaveOneOut(Rule):
     """Stop at the least leave-one-out loss along the path (``"loo"``).
 
     The loss is exact for the flow on a Gaussian linear model, and one Newton step from the
@@ -32,33 +34,30 @@ class LeaveOneOut:
     """
 
     name = "loo"
+    batches = True
 
     def obstacle(self, problem: Problem) -> str | None:
-        return lacking(problem, "calibrated", "likelihood behind it") or _too_few_rows(problem, 3)
+        return lacking_likelihood(problem) or _too_few_rows(problem, _LOO_ROWS)
 
     def watch(self, problem: Problem, method: Method) -> Watch:
-        return _LeastLeaveOneOut(self, problem)
+        # Once labels are separated the approximation falls again, though the true loss rises.
+        patience = LeastLoss.patience if problem.likelihood.single_trial else method.patience
+        return _LeastValidation(self, problem, method, patience)
 
 
 class _LeastValidation(LeastLoss):
+    """The least loss, once it has stayed least and no gain is predicted further on."""
+
+    def __init__(self, rule: Rule, problem: Problem, method: Method, patience: float) -> None:
+        super().__init__(rule, problem, method)
+        self.patience = patience
+
     def may_halt(self, state: State, stale: Any) -> Any:
-        return stale & nothing_left(state) if np.any(stale) else stale
-
-
-class _LeastLeaveOneOut(_LeastValidation):
-    label = "loo_loss"
-
-    def __init__(self, rule: Any, problem: Problem) -> None:
-        super().__init__(rule, problem)
-        # Once labels are separated the approximation falls again, though the true loss rises.
-        self.patience = 3.0 if problem.likelihood.single_trial or problem.entropic else 10.0
-
-    def loss(self, state: State) -> Any:
-        return state.loo_loss
+        return stale & nothing_left(self.problem, self.method, state) if np.any(stale) else stale
 
 
 @dataclass(frozen=True)
-class Holdout:
+class Holdout(Rule):
     """Stop at the time of least loss on held-out rows, then use all rows (``"holdout"``).
 
     Parameters
@@ -81,7 +80,7 @@ class Holdout:
     patience: float = 10.0
 
     name = "holdout"
-    batches = False
+    uses_df = False
 
     def __post_init__(self) -> None:
         if not 0 < self.fraction < 1:
@@ -92,7 +91,7 @@ class Holdout:
             object.__setattr__(self, "groups", tuple(str(g) for g in np.ravel(self.groups)))
 
     def obstacle(self, problem: Problem) -> str | None:
-        return _too_few_rows(problem, 4)
+        return _too_few_rows(problem, _HOLDOUT_ROWS)
 
     def watch(self, problem: Problem, method: Method) -> Watch:
         rng = np.random.default_rng(problem.seed)
@@ -100,20 +99,19 @@ class Holdout:
         search = _Search(problem.take(test), self.patience)
         path = run(problem.take(train), method, {"holdout": search}, record=False)
         best = path.stops["holdout"].time if path.reached["holdout"] else np.inf
-        return _NearestTime(self, problem, best, search.losses)
+        return _NearestTime(self, problem, method, best, search.losses)
 
 
-class _Search:
-    """The rule that runs on the training rows."""
+@dataclass(frozen=True)
+class _Search(Rule):
+    """The rule that runs on the training rows, and notes the loss on ``test`` at each time."""
 
-    def __init__(self, test: Problem, patience: float) -> None:
-        self.test, self.patience = test, patience
-        self.losses: dict[float, float] = {}
+    test: Problem
+    patience: float
+    losses: dict[float, float] = field(default_factory=dict)
 
     def watch(self, problem: Problem, method: Method) -> Watch:
-        result = _LeastHoldout(self, problem)
-        result.patience = self.patience
-        return result
+        return _LeastHoldout(self, problem, method, self.patience)
 
 
 class _LeastHoldout(_LeastValidation):
@@ -125,10 +123,12 @@ class _LeastHoldout(_LeastValidation):
 
 
 class _NearestTime(Watch):
+    """The iterate nearest, in the log of time, to the time of least holdout loss."""
+
     def __init__(
-        self, rule: Any, problem: Problem, time: float, losses: dict[float, float]
+        self, rule: Rule, problem: Problem, method: Method, time: float, losses: dict[float, float]
     ) -> None:
-        super().__init__(rule, problem)
+        super().__init__(rule, problem, method)
         self.time, self.curve = time, (list(losses), list(losses.values()))
 
     def fires(self, state: State) -> Any:

@@ -1,0 +1,117 @@
+"""Searching for the mode of a marginal posterior, whose slopes come only from differences."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from ..errors import ModelError
+from ..linalg.matrices import TINY, Array
+from .marginal import GaussianMarginal, Hyperparameters, Marginal, Walk, finite, marginal
+
+type LogDensityAt = Callable[[Array], float]
+
+_BELOW, _ABOVE = 1, 2  # How far past its hyperprior's range the grid of log scales goes.
+_FREE_GRID, _DEAR_GRID = 40, 12  # Its most points, with a closed form and with a fit at each.
+_LEAST_STRIDE = 0.6  # Of the pattern search, which so ends within 0.3 of the mode.
+_RETREAT = 4  # A doubled stride that fails is cut by this: to half of the last that held.
+_MOST_STRIDES = 60  # Doubling crosses any range of floating point in far fewer.
+_LEAST_GAIN = 1e-3  # Nats. A smaller gain may be the error of the fits.
+_FIRST_PROBE = 0.05  # Of the curvature: inside the sd of most hyperparameters' logs.
+_PROBE_RETREAT, _PROBE_TRIES = 10, 12  # For raw units, in which that step may be enormous,
+_STEEP = 1e4  # as a fall by this many nats shows.
+_WIDEST = 2.0  # The sd given to an axis along which the density is level.
+_DIFFERENCE = 0.01  # In sds: well above the error of the fits, and well inside the curvature.
+_CLIFF = 1e100  # Stands in for an infinite fall, which BFGS cannot take.
+_BFGS = {"gtol": 1e-3, "maxiter": 60}  # To a thousandth of an sd, in the usual dozen steps.
+_ROUNDS = 4  # Each measures the sds afresh, at a better point.
+_LEVEL, _NEARLY_LEVEL = 0.02, 0.5  # Slopes, in sds, that end the search, and that are accepted.
+_ROUGH_GAIN = 0.1  # Nats. With kinks no slope vanishes, so a round that gains less is the last.
+
+
+class MarginalMode(NamedTuple):
+    point: Array
+    spread: Array
+    """A rough standard deviation along each axis."""
+    position: Array | None
+    """The shrunk coordinates near it, for a later fit to start from."""
+
+
+def rough_held(hyper: Hyperparameters, initial: Array) -> Array:
+    """Held values of the right magnitude: those that suit the start, with the scale at zero."""
+    walk = Walk(marginal(hyper, initial))
+
+    def at_start(held: Array) -> float:
+        return finite(lambda: walk.log_evidence(held, 0.0) + hyper.log_prior(held))
+
+    return _climb(at_start, initial)
+
+
+def marginal_mode(density: Marginal) -> MarginalMode:
+    """The mode, by a grid over the scale, then a pattern search, then BFGS."""
+    walk, point = Walk(density), density.anchor
+    if density.has_scale:
+        low, high = np.add(density.scale_prior.range, [-_BELOW, _ABOVE])
+        most = _FREE_GRID if isinstance(density, GaussianMarginal) else _DEAR_GRID
+        grid = np.linspace(low, high, int(min(high - low, most)))
+        point = _climb(walk, max((np.append(point, log_scale) for log_scale in grid), key=walk))
+    may_have_kinks = not density.base.likelihood.has_sampler
+    for _ in range(_ROUNDS):
+        before = walk(point)
+        point, spread, slope = _polish(walk, point, before)
+        if slope < _LEVEL or (may_have_kinks and walk(point) < before + _ROUGH_GAIN):
+            return MarginalMode(point, spread, walk.warm)
+    if slope < _NEARLY_LEVEL:
+        return MarginalMode(point, spread, walk.warm)
+    raise ModelError("their marginal posterior has no clear mode")
+
+
+def _climb(log_density: LogDensityAt, point: Array) -> Array:
+    """A pattern search along each axis in turn."""
+    best = log_density(point)
+    for axis in np.eye(point.size):
+        stride, turned = _LEAST_STRIDE, False
+        for _ in range(_MOST_STRIDES):
+            value = log_density(point + stride * axis)
+            if value > best + _LEAST_GAIN:
+                point, best = point + stride * axis, value
+                stride, turned = 2 * stride, False
+            elif abs(stride) > _LEAST_STRIDE:
+                stride = np.sign(stride) * max(abs(stride) / _RETREAT, _LEAST_STRIDE)
+            elif turned:
+                break
+            else:
+                stride, turned = -stride, True
+    return point
+
+
+def _spread(log_density: LogDensityAt, point: Array, here: float) -> Array:
+    """The standard deviation along each axis that the curvature at ``point`` implies."""
+    spread = np.empty(point.size)
+    for i, axis in enumerate(np.eye(point.size)):
+        step = _FIRST_PROBE
+        for _ in range(_PROBE_TRIES):
+            drop = 2 * here - log_density(point + step * axis) - log_density(point - step * axis)
+            if abs(drop) < _STEEP:
+                break
+            step /= _PROBE_RETREAT
+        spread[i] = min(step / np.sqrt(abs(drop) + TINY), _WIDEST)
+    return spread
+
+
+def _polish(log_density: LogDensityAt, point: Array, here: float) -> tuple[Array, Array, float]:
+    """Where BFGS leads, the spread that scaled it, and the greatest slope left."""
+    if not np.isfinite(here):
+        raise ModelError("the model's density is not finite at their prior medians")
+    spread = _spread(log_density, point, here)
+    probes = _DIFFERENCE * np.eye(point.size)
+
+    def fall(scaled: Array) -> float:
+        return float(min(here - log_density(point + spread * scaled), _CLIFF))
+
+    def slope(scaled: Array) -> Array:
+        return np.array([fall(scaled + e) - fall(scaled - e) for e in probes]) / (2 * _DIFFERENCE)
+
+    best = scipy.optimize.minimize(fall, 0 * point, jac=slope, method="BFGS", options=_BFGS)
+    return point + spread * best.x, spread, float(np.abs(best.jac).max())

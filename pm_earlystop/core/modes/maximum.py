@@ -1,0 +1,37 @@
+"""Steps along the flow of the local quadratic, and the search for the maximum that they make."""
+
+import numpy as np
+
+from ..linalg.line_search import backtrack
+from ..problem.problem import Problem
+from ..problem.state import State, flow_gain
+
+_HALVINGS = 120  # Times run over the squared range of the design's units.
+_MOST_STEPS = 500  # Separated labels gain about one unit a step, and flatten long before this.
+_WIDENING = 10  # After a step that held, the next is trusted this many times as long.
+
+
+def flow_step(
+    problem: Problem, state: State, time: float, timed: bool = True
+) -> tuple[State, float] | None:
+    """Follow the flow of the local quadratic for ``time``, or for as long as it is trusted."""
+    score = state.components
+
+    def attempt(time: float) -> State | None:
+        gain = flow_gain(time)(score.values)
+        expected = score.coefficients**2 @ (gain - score.values * gain**2 / 2)
+        step = score.expand(gain * score.coefficients)
+        moved = problem.advance(state, step, time if timed else 0.0)
+        return moved if moved.improves_on(state, expected) else None
+
+    return backtrack(attempt, time, _HALVINGS, longest=2 / score.values.min(initial=np.inf))
+
+
+def damped_maximum(problem: Problem, state: State) -> State:
+    """Where Newton steps from ``state`` lead, each damped to a step of the flow."""
+    horizon = np.inf
+    for _ in range(_MOST_STEPS):
+        if state.ending or (step := flow_step(problem, state, horizon, timed=False)) is None:
+            break
+        state, horizon = step[0], _WIDENING * step[1]
+    return state

@@ -1,0 +1,117 @@
+"""The posterior mode under the centred normal prior, and Laplace's approximation there."""
+
+from collections import deque
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..linalg.line_search import SUFFICIENT_GAIN, backtrack
+from ..linalg.matrices import TINY, Array
+from ..linalg.secant import corrected
+from ..problem.linear_gaussian import Quadratic
+from ..problem.precision import Precision
+from ..problem.problem import Problem
+from ..problem.state import LOGLIK_ROUNDING, Iterate, State
+
+EXACT_MODE = 1e-14  # The Newton decrement that leaves seven digits of a posterior sd.
+ROUGH_MODE = 1e-2  # A tenth of an sd: enough for a proposal, which weights correct anyway.
+_CONVERGED = 1e-8  # A search that rounding ends short of its tolerance still has four digits.
+_MOST_STEPS = 500  # Smooth problems take ten; this allows for crawling along a corner.
+_HALVINGS = 40  # A step 1e-12 of Newton's is lost in rounding.
+_FAR = 0.05  # After a step with a larger decrement, the factorisation is out of date,
+_OLDEST = 10  # as it is after this many steps of any size.
+_MEMORY = 12  # Secant pairs: those of one factorisation's life, and a few more.
+_RIDGE = 1e-14  # Keeps a volume finite where a subset of rows leaves a coordinate unidentified.
+
+
+def newton(
+    problem: Problem, state: State, variance: float, tolerance: float = EXACT_MODE
+) -> tuple[State, Precision, bool]:
+    """Damped Fisher scoring from ``state``: the mode, a precision near it, and convergence.
+
+    Close to the mode the factorisation is kept, and secant corrections make up for what it
+    lacks: its age, and the second derivatives of a non-linear predictor.
+    """
+
+    def attempt(length: float) -> State | None:
+        moved = problem.state(state.position + length * step, state)
+        needed = log_density + SUFFICIENT_GAIN * length * decrement - rounding
+        return moved if problem.log_posterior(moved, variance) >= needed else None
+
+    precision, previous = state.precision(variance), np.inf
+    history: deque[tuple[Array, Array]] = deque(maxlen=_MEMORY)
+    gradient = state.score - state.position / variance
+    for turn in range(_MOST_STEPS):
+        if (previous > _FAR or turn % _OLDEST == 0) and state.curvature is not precision.curvature:
+            precision = state.precision(variance)
+        step = corrected(gradient, history, precision.solve)
+        decrement, log_density = float(gradient @ step), problem.log_posterior(state, variance)
+        rounding = LOGLIK_ROUNDING * (1 + abs(log_density))
+        if not decrement > tolerance or previous <= decrement < rounding:
+            break
+        if (accepted := backtrack(attempt, halvings=_HALVINGS)) is None:
+            if not history:
+                break
+            history.clear()
+            continue
+        state, length = accepted
+        before, gradient = gradient, state.score - state.position / variance
+        if decrement > 1:
+            history.clear()
+        elif step @ (before - gradient) > 0:
+            history.append((length * step, before - gradient))
+        previous = decrement
+    return state, precision, bool(decrement < max(_CONVERGED, rounding))
+
+
+def fitted_volume(state: State) -> float:
+    """The log of what integrating the fitted coordinates under a flat prior contributes."""
+    fitted = state.information.fitted
+    log_det = np.linalg.slogdet(fitted + np.diag(_RIDGE * np.diag(fitted) + TINY))[1]
+    return float(0.5 * (len(fitted) * np.log(2 * np.pi) - log_det))
+
+
+@dataclass(frozen=True)
+class Conditional:
+    """Laplace's approximation given the hyperparameters.
+
+    The positions of its ``problem`` times ``factors`` are the original problem's.
+    """
+
+    problem: Problem
+    state: State
+    precision: Precision
+    factors: Array
+    log_evidence: float
+
+    @property
+    def position(self) -> Array:
+        """The mode, in the original problem."""
+        return np.asarray(self.state.position * self.factors)
+
+    def displaced(self, fitted_noise: Array, gaps: Array) -> State:
+        """The states at ``gaps`` from the mode, the fitted coordinates moved by white noise."""
+        mode, info = self.state, self.precision.information
+        fitted = mode.fitted - gaps @ info.coupling.T + fitted_noise @ info.fitted_root.T
+        return self.problem.restore(Iterate(0, 0.0, fitted, mode.position + gaps))
+
+
+def laplace(
+    problem: Problem, scales: Array, warm: Array | None = None, tolerance: float = EXACT_MODE
+) -> Conditional:
+    """The approximation under independent priors of sd ``scales``, searching from ``warm``."""
+    factors, variance = np.ones(scales.size), float(scales[0]) ** 2 if scales.size else 1.0
+    if np.any(scales != scales[:1]) or variance == 0:
+        factors, variance, problem = scales, 1.0, problem.rescaled(scales)
+    state, one_step = problem.start, isinstance(problem, Quadratic)
+    if warm is not None and not one_step:
+        position = warm / np.where(factors > 0, factors, np.inf)
+        nearer = problem.profiled(Iterate(0, 0.0, state.fitted, position))
+        state = max(state, nearer, key=lambda each: problem.log_posterior(each, variance))
+    state, precision, _ = newton(problem, state, variance, tolerance)
+    if precision.information is not state.information:
+        if state.curvature.information is not state.information:
+            state = replace(state, inherited=None)
+        precision = state.precision(variance)
+    evidence = problem.log_posterior(state, variance) - precision.log_det() / 2
+    return Conditional(problem, state, precision, factors, evidence + fitted_volume(state))
