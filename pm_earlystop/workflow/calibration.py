@@ -10,7 +10,7 @@ import xarray as xr
 from ..core.checks.verdicts import error_curve
 from ..core.errors import ModelError
 from ..core.linalg.matrices import Array
-from ..model.problem.reading import graph_of
+from ..model.reader import graph_of
 from ..results.labels import table, text
 from .shared import simulation
 from .shared.job import Job, Options
@@ -84,7 +84,10 @@ def calibrate(
     job = Job.create(graph, options, method, stop, max_iter, estimated=truth)
     outside, approximation = simulation.outside_truth(job, means) if means else (None, 0.0)
     for outcome in job.reading.variables.outcomes:
-        if outcome.form is None or not job.reading.problem.likelihood.has_sampler:
+        if (
+            outcome in job.reading.variables.densities
+            or not job.reading.problem.likelihood.has_sampler
+        ):
             raise ModelError(
                 f"`{outcome.name}` is known only by its log-density, so its data cannot be "
                 "simulated. Use learning_curve, or a distribution from the supported families."
@@ -104,7 +107,7 @@ def calibrate(
         values = (
             job.reading.coordinates.held_values(job.reading.held)
             if means
-            else simulation.true_values(job, truth)
+            else job.reading.true_values(truth)
         )
         truths = {name: np.broadcast_to(v, (count, *np.shape(v))) for name, v in values.items()}
     found = simulation.run_replicates(

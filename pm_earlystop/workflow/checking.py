@@ -162,7 +162,7 @@ def _checked(
     executor: Executor | None,
 ) -> xr.DataTree:
     reading, likelihood = job.reading, job.reading.problem.likelihood
-    known = None if truth is None else simulation.true_values(job, truth)
+    known = None if truth is None else job.reading.true_values(truth)
     posterior = reference_posterior(job, given, draws, seed)
     rng = np.random.default_rng(stream(seed, "checks"))
     evaluated = evaluate_draws(job, posterior, rng)
@@ -230,7 +230,7 @@ def _losses(job: Job, iterates: list[Any], truths: list[Any], rng: np.random.Gen
     fits = np.stack([problem.predictor(each.fitted, each.position)[places] for each in iterates])
     parts = [
         likelihood.divergence(
-            np.stack([simulation.true_predictor(job, v)[places] for v in truths[i : i + 250]]), fits
+            np.stack([job.reading.true_predictor(v)[places] for v in truths[i : i + 250]]), fits
         )
         for i in range(0, len(truths), 250)
     ]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -16,7 +16,7 @@ from ..core.path.driver import run
 from ..core.path.method import Method
 from ..core.path.splits import group_codes, split, strata, stratified_order
 from ..core.problem.likelihood import Likelihood
-from ..model.problem.coordinates import Coordinates
+from ..model.problem.problems import Problems
 from ..model.problem.reading import hold
 from ..results.labels import table, text
 from .shared.job import Job, Options
@@ -114,7 +114,7 @@ def learning_curve(
         ]
     counts = _sizes(sizes, train.size)
     fitter = _Fitter(
-        job.reading.coordinates, job.method, next(iter(job.rules(False).values())), scale, test
+        job.reading.problems, job.method, next(iter(job.rules(False).values())), scale, test
     )
     # Every repeat of the full training set is the same fit.
     cells = [(i, r) for i, n in enumerate(counts) for r in range(1 if n == train.size else repeats)]
@@ -198,7 +198,7 @@ def _sizes(sizes: Any, available: int) -> Array:
 
 @dataclass(frozen=True)
 class _Fitter:
-    coordinates: Coordinates
+    problems: Problems
     method: Method
     rule: Any
     scale: float
@@ -208,9 +208,11 @@ class _Fitter:
 
     def __call__(self, rows: Array) -> Array:
         """Each of the columns, for each estimator."""
-        training = self.coordinates.on_rows(rows)
-        held, problem = hold(training)
-        test = training.on_rows(self.test).problem(held)
+        training = hold(replace(self.problems, rows=rows), {})
+        problem, test = (
+            training.problem,
+            replace(training.problems, rows=self.test).problem(training.held),
+        )
         path = run(problem, self.method, {"stop": self.rule}, record=False)
         stop = path.stops["stop"]
         mode, found = problem.geometry.mode(problem, problem.restore(stop), self.scale**2)
@@ -248,7 +250,7 @@ def _diagnosis(curve: xr.Dataset, job: Job, train: Array) -> str:
     mle, stop, size = last.sel(estimator="mle"), last.sel(estimator="early_stop"), int(last["size"])
     harm = float(mle["test_loss"] - last["test_loss"].min())
     gap = float(mle["test_loss"] - mle["train_loss"])
-    _, problem = hold(job.reading.coordinates.on_rows(train))
+    problem = job.reading.on_rows(train).problem
     state = problem.maximum
     freedom = problem.start.curvature.rank + problem.predictor.n_fitted
     wide = gap > max(10 * NOTABLE_LOSS, 2 * float(mle["test_loss_se"])) and freedom > 0.05 * size

@@ -8,9 +8,8 @@ import xarray as xr
 
 from ..core.errors import ModelError
 from ..model.graph import bambi
-from ..model.outcomes.reader import read_outcomes
 from ..model.predict import means as prediction
-from ..model.problem.reading import graph_of
+from ..model.reader import graph_of
 from ..results import tree
 from ..results.labels import Labels
 from .shared.job import stored_values
@@ -76,7 +75,7 @@ def predict(
         return bambi.bambi_predict(model, estimate, data)
     graph = graph_of(model)
     data = None if data is None else {str(name): data[name] for name in data}
-    means = prediction.means(graph, read_outcomes(graph, ()), stored_values(estimate, graph), data)
+    means = prediction.means(graph, stored_values(estimate, graph), data)
     replaced = {graph.dims[name][0] for name in data or () if name in graph.dims}
     coords = {dim: values for dim, values in graph.coords.items() if dim not in replaced}
     dims = {

@@ -15,6 +15,8 @@ from ..core.modes.scales import curvature_stats, default_scales, fit_stats, mode
 from ..core.path.driver import KEPT_ENTRIES
 from ..core.path.methods.sgd import SGD
 from ..core.problem.problem import MapPath
+from ..model.problem.reading import Reading
+from ..model.reader import prior_of
 from ..model.rebuild import models as surgery
 from ..results.labels import table
 from ..results.tree import settings_of
@@ -84,7 +86,13 @@ def centered_model(
         scale = scale.item()
     if not isinstance(scale, Real) or not scale >= 0:
         raise ModelError(f"scale must be one number that is not negative; got {scale!r}.")
-    return surgery.centered(Job.create(model, options, method).reading, float(scale))
+    return _centered(Job.create(model, options, method).reading, float(scale))
+
+
+def _centered(reading: Reading, scale: float) -> pm.Model:
+    return surgery.with_held_values(
+        reading, lambda builder, name: prior_of(reading).declare(builder, name, scale)
+    )
 
 
 @public
@@ -125,9 +133,7 @@ def implied_model(dt: xr.DataTree, model: Any = None) -> pm.Model:
         and np.allclose(state.position, stop.position)
     ):
         return surgery.spectral(job.reading, state.unfitted, stop.time)
-    return surgery.centered(
-        job.reading, float(dt["stops"]["prior_scale"].sel(rule=dt.attrs["rule"]))
-    )
+    return _centered(job.reading, float(dt["stops"]["prior_scale"].sel(rule=dt.attrs["rule"])))
 
 
 @public

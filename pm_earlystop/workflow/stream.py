@@ -15,6 +15,7 @@ from ..core.linalg import matrices
 from ..core.linalg.matrices import Array
 from ..core.online import rows
 from ..model.predict.new_rows import NewRows
+from ..model.problem.reading import Reading
 from ..results import tree
 from ..results.labels import element_labels, storable, table, text
 from .shared import choices
@@ -301,9 +302,10 @@ class Stream:
             known,
         )
         reading = stream._job.reading
-        reading.coordinates.flat_widths = part("flat/")
-        reading.held = arrays["held"]
-        reading.frame = reading.coordinates.frame(reading.held)
+        stream._job.reading = Reading(
+            reading.problems.changed(part("flat/")), arrays["held"], reading.problem
+        )
+        stream._rows = NewRows(stream._job.reading)
         state, geometry = part("state/"), stream._geometry()
         if state["weights"].shape != stream._state["weights"].shape or not np.allclose(
             geometry, arrays["geometry"], 1e-9, 0

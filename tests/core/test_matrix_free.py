@@ -12,14 +12,14 @@ from scipy.sparse.linalg import aslinearoperator
 import pm_earlystop as pes
 from pm_earlystop.core.checks.comparison import matched_scale
 from pm_earlystop.core.path.driver import run
-from pm_earlystop.model.problem.reading import Reading
+from pm_earlystop.model.reader import read
 
 
 @pytest.mark.parametrize("family", ["normal", "bernoulli", "poisson"])
 def test_lanczos_agrees_with_the_factorisation(family):
     rng = np.random.default_rng(0)
     x, slopes = design(rng, 900, 250, 1.2)
-    dense = Reading(regression(x, simulate(rng, x @ slopes, family), family)).problem
+    dense = read(regression(x, simulate(rng, x @ slopes, family), family)).problem
     slopes = replace(dense.predictor.slopes, shrunk=aslinearoperator(dense.predictor.slopes.shrunk))
     free = dense.geometry.problem(replace(dense.predictor, slopes=slopes), dense.likelihood)
     rules = {"default": pes.AdjustedChiSquared(), "fixed": pes.ChiSquared(0.0)}
@@ -45,7 +45,7 @@ def test_sparse_elimination_agrees_with_cholesky():
     with pm.Model() as model:
         mean = pm.Normal("a") + pm.Normal("u", shape=500)[first] + pm.Normal("v", shape=9)[second]
         pm.Normal("y", mean, 1, observed=rng.normal(size=3000))
-    state = Reading(model).problem.start
+    state = read(model).problem.start
     assert sparse.issparse(state.jacobian.shrunk)
     found, expected = state.precision(0.5), state.information.matrix + 2 * np.eye(509)
     assert type(found).__name__ == "SparseLU"

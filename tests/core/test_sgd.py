@@ -9,7 +9,7 @@ from zoo import ZOO
 
 import pm_earlystop as pes
 from pm_earlystop.core.online.learner import Learner
-from pm_earlystop.model.problem.reading import Reading
+from pm_earlystop.model.reader import read
 
 
 @pytest.mark.parametrize(
@@ -18,7 +18,7 @@ from pm_earlystop.model.problem.reading import Reading
 @pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
 @pytest.mark.parametrize("average_from", [np.inf, 30])
 def test_the_kernel_equals_the_obvious_loop(name, storage, average_from):
-    problem = Reading(ZOO[name].build()).problem
+    problem = read(ZOO[name].build()).problem
     learner, block, penalty = (
         Learner(problem, 30.0, np.random.default_rng(0)),
         problem.likelihood.blocks[0],
@@ -99,7 +99,7 @@ def test_on_review_text_sgds_test_loss_is_within_a_percent_of_the_modes(reviews)
         text_model(x, y, lambda name, eta, y: pm.Bernoulli(name, logit_p=eta, observed=y)),
         [],
     )
-    assert np.shares_memory(Reading(model).problem.start.jacobian.shrunk.data, x.data)
+    assert np.shares_memory(read(model).problem.start.jacobian.shrunk.data, x.data)
     for solver in (None, pes.SGD(5)):
         eta = predictors(
             pes.map_path(model, scales=2, solver=solver, stats=False, random_seed=0)[

@@ -7,7 +7,9 @@ import pytest
 from scipy import optimize, sparse
 
 from pm_earlystop.core.linalg.matrices import dense
-from pm_earlystop.model.graph.tape import Dual, Order, Tape
+from pm_earlystop.model.graph.derivatives import Order
+from pm_earlystop.model.graph.duals import Dual, linearize
+from pm_earlystop.model.graph.tape import Tape
 
 RNG = np.random.default_rng(0)
 M, BATCH = RNG.normal(size=(3, 3)), RNG.normal(size=(4, 2, 3))
@@ -43,7 +45,7 @@ def test_the_jacobian_matches_finite_differences(name, storage):
     x, at = pt.tensor(shape=(2, 3)), np.random.default_rng(1).normal(size=(2, 3))
     tape = Tape([build(x)], [x])
     with np.errstate(all="ignore"):
-        (found,) = tape.linearize({x: Dual(at, {"x": storage(np.eye(6))})})
+        (found,) = linearize(tape, {x: Dual(at, {"x": storage(np.eye(6))})})
         expected = optimize.approx_fprime(
             at.ravel(), lambda flat: tape.run(flat.reshape(2, 3))[0].ravel(), 1e-7
         )

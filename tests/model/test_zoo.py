@@ -10,7 +10,7 @@ from helpers import PYTHON, find_map
 from zoo import ZOO
 
 import pm_earlystop as pes
-from pm_earlystop.model.problem.reading import Reading
+from pm_earlystop.model.reader import read
 
 pytestmark = pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
 
@@ -43,7 +43,7 @@ def test_the_stopped_fits_likelihood_is_pymcs(name):
     assert dt.attrs["status"] == "stopped"
     terms = model.logp(model.observed_RVs, sum=True)
     with np.errstate(all="ignore"):
-        assert Reading(model, **entry.options).roles.affine == entry.affine
+        assert read(model, **entry.options).roles.affine == entry.affine
     point = {}
     for rv in model.free_RVs:
         value, transform = dt["estimate"][rv.name].values, model.rvs_to_transforms[rv]

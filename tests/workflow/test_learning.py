@@ -7,7 +7,7 @@ from scipy import stats
 
 import pm_earlystop as pes
 from pm_earlystop.core.path.splits import split
-from pm_earlystop.model.problem.reading import Reading
+from pm_earlystop.model.reader import read
 
 RNG = np.random.default_rng(0)
 X, NOISE = RNG.normal(size=(1500, 40)), RNG.normal(size=1500)
@@ -55,7 +55,7 @@ def test_rows_sorted_by_label_give_no_nan():
 
 def test_splits_keep_shares_and_whole_groups():
     y, groups = np.arange(200) < 20, np.arange(200) // 7
-    likelihood = Reading(regression(X[:200, :1], y * 1, "bernoulli")).problem.likelihood
+    likelihood = read(regression(X[:200, :1], y * 1, "bernoulli")).problem.likelihood
     assert abs(y[split(likelihood, 0.25, np.random.default_rng(0))[1]].sum() - 5) <= 1
     train, test = split(likelihood, 0.25, np.random.default_rng(0), groups)
     assert not set(groups[train]) & set(groups[test])

@@ -16,7 +16,7 @@ from ..problem.linear_gaussian import LinearGaussian, Quadratic
 from ..problem.problem import Problem
 from .comparison import matched_scale
 
-type Outcome = dict[str, dict[str, Array]]
+type Reruns = dict[str, dict[str, Array]]
 """For each rule or estimator, quantities with one entry a replicate."""
 
 
@@ -74,9 +74,7 @@ class Experiment:
         stride = int(np.clip(2_000_000 // size, 1, 250)) if self.batches else 1
         return [slice(first, first + stride) for first in range(0, count, stride)]
 
-    def __call__(
-        self, truths: Array, noises: Array, seeds: list[np.random.SeedSequence]
-    ) -> Outcome:
+    def __call__(self, truths: Array, noises: Array, seeds: list[np.random.SeedSequence]) -> Reruns:
         """Simulate from each predictor in ``truths``, with ``noises`` times the held noise."""
         likelihood, units = self.problem.likelihood, np.ones(len(truths))
         pairs = zip(truths, map(np.random.default_rng, seeds), strict=True)
@@ -110,7 +108,7 @@ class Experiment:
         pairs = zip(self.problem.likelihood.blocks, outcomes, strict=True)
         return self.problem.with_outcomes(Likelihood(replace(b, y=y) for b, y in pairs))
 
-    def _rerun(self, problem: Problem, truths: Array, units: Array) -> Outcome:
+    def _rerun(self, problem: Problem, truths: Array, units: Array) -> Reruns:
         measured = self.fixed_scale is not None
         loss = problem.loss_from(truths)
         curve: dict[int, Any] = {}
@@ -126,7 +124,7 @@ class Experiment:
             if measured
             else None,
         )
-        outcome: Outcome = {}
+        outcome: Reruns = {}
         for name, stop in path.stops.items():
             state = problem.restore(stop)
             outcome[name] = {

@@ -16,7 +16,7 @@ from ..problem.predictors import Affine, Jacobian, Predictor
 from ..problem.problem import Geometry, Problem
 from ..problem.state import State
 
-_LEAST_MEAN = 1e-100  # Fourier transforms leave errors of either sign where the mean is zero.
+_TINY = 1e-100  # Fourier transforms leave errors of either sign where the mean is zero.
 _LEAST_PIXEL = 1e-200  # Keeps the logarithm of a pixel that a mode drives to zero.
 _UNSEEN = 1e-10  # Of the largest column sum: a smaller one is an FFT's rounding.
 _SCALE_RANGE = (0.1, 30.0)  # From a hundredth of one EM step's time to about a thousand steps'.
@@ -64,9 +64,7 @@ class Entropy(Geometry):
 
     def problem(self, predictor: Predictor, likelihood: Likelihood, seed: int = 0) -> Problem:
         assert isinstance(predictor, Affine)
-        mean = _Mean(
-            predictor.offset, predictor.slopes, -np.inf if likelihood.quadratic else _LEAST_MEAN
-        )
+        mean = _Mean(predictor.offset, predictor.slopes, -np.inf if likelihood.quadratic else _TINY)
         return Problem(mean, likelihood, Entropy(self.center, predictor.slopes.shrunk), seed)
 
     def origin(self, problem: Problem) -> State:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from copy import copy
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ import pytensor.tensor as pt
 import xarray as xr
 
 from ...core.linalg.matrices import Array
+from .copying import copy_model
 from .graph import Hidden, ModelGraph
 
 
@@ -28,7 +30,8 @@ def bambi_graph(model: Any) -> ModelGraph:
     from bambi.utils import get_aliased_name
 
     model = built(model)
-    graph = ModelGraph(model.backend.model)
+    graph = copy_model(model.backend.model)
+    dims, deterministics, hidden, renamed = dict(graph.dims), dict(graph.deterministics), {}, {}
     for component in model.backend.distributional_components.values():
         design, terms = component.design_matrix_without_intercept, component.component
         if design is None:
@@ -36,25 +39,27 @@ def bambi_graph(model: Any) -> ModelGraph:
         # Bambi samples the intercept of centred predictors, and converts it afterwards.
         name = get_aliased_name(terms.intercept_term)
         slopes = [get_aliased_name(term) for term in terms.common_terms.values()]
-        centered = graph.free[name].value
+        centered, means = graph.free[name].value, design.mean(axis=0)
         parts = [graph.free[slope].value.reshape((-1, *centered.shape)) for slope in slopes]
-        graph.rename(name, f"{name}_centered")
-        graph.deterministics[name] = centered - pt.dot(design.mean(axis=0), pt.concatenate(parts))
-        recover = partial(_centered_intercept, name, slopes, design.mean(axis=0))
-        graph.hidden[f"{name}_centered"] = Hidden(name, recover)
+        deterministics[name] = centered - pt.dot(means, pt.concatenate(parts))
+        renamed[name] = f"{name}_centered"
+        hidden[renamed[name]] = Hidden(name, partial(_centered_intercept, name, slopes, means))
     for offset in graph.free:
         name = offset.removesuffix("_offset")
         if name != offset and name in graph.deterministics:
             (sigma,) = graph.reaching([graph.deterministics[name]]) - {offset}
-            graph.hidden[offset] = Hidden(name, partial(_offset, name, sigma))
-    return graph
+            hidden[offset] = Hidden(name, partial(_offset, name, sigma))
+    dims |= {new: dims[old] for old, new in renamed.items() if old in dims}
+    named = (replace(each, name=renamed.get(name, name)) for name, each in graph.free.items())
+    free = {each.name: each for each in named}
+    return replace(graph, free=free, dims=dims, deterministics=deterministics, hidden=hidden)
 
 
 def _centered_intercept(
     name: str, slopes: list[str], means: Array, shown: Mapping[str, Array]
 ) -> Array:
-    stacked = np.concatenate([shown[slope].reshape(-1, *shown[name].shape) for slope in slopes])
-    return np.asarray(shown[name] + means @ stacked)
+    joined = np.concatenate([shown[slope].reshape(-1, *shown[name].shape) for slope in slopes])
+    return np.asarray(shown[name] + means @ joined)
 
 
 def _offset(name: str, sigma: str, shown: Mapping[str, Array]) -> Array:
@@ -67,13 +72,10 @@ def bambi_predict(model: Any, estimate: xr.Dataset, data: Any) -> xr.Dataset:
 
     model = built(model)
     rows = [name for name, value in estimate.data_vars.items() if "__obs__" in value.dims]
-    posterior = (
-        estimate.drop_vars(rows)
-        .drop_dims("__obs__", errors="ignore")
-        .expand_dims(chain=[0], draw=[0])
-    )
-    found = model.predict(xr.DataTree.from_dict({"posterior": posterior}), data=data, inplace=False)
+    point = estimate.drop_vars(rows).drop_dims("__obs__", errors="ignore")
+    posterior = xr.DataTree.from_dict({"posterior": point.expand_dims(chain=[0], draw=[0])})
+    predicted = model.predict(posterior, data=data, inplace=False)
     parent = model.family.likelihood.parent
     parent = model.parameters[parent].alias or parent
-    mean = found["posterior"][parent].isel(chain=0, draw=0, drop=True)
+    mean = predicted["posterior"][parent].isel(chain=0, draw=0, drop=True)
     return xr.Dataset({get_aliased_name(model.response_term): mean})

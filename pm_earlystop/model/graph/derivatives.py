@@ -1,7 +1,8 @@
 """How each kind of operation carries Jacobian blocks from its inputs to its outputs."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
+from enum import IntEnum
 from functools import cache
 from typing import Any
 
@@ -17,7 +18,7 @@ from pytensor.tensor import basic, extra_ops, subtensor
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Max, Min, Sum
 from pytensor.tensor.reshape import JoinDims, SplitDims
-from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
+from pytensor.tensor.shape import Reshape, SpecifyShape
 from pytensor.tensor.sort import SortOp
 from scipy import sparse
 
@@ -25,14 +26,23 @@ from ...core.errors import ModelError
 from ...core.linalg import matrices
 from ...core.linalg.matrices import Array, Matrix
 from ...core.memory import require_memory
-from .tape import Dual, Order, Step, Tape
+from .tape import Step, Tape
 
-DENSE_LIMIT = 200_000_000
-"""Most entries of a dense Jacobian block."""
+DENSE_LIMIT = 200_000_000  # Most entries of a dense Jacobian block: 1.6 GB.
+_DENSE_PRODUCT = 4_000_000  # Up to this many, a batched product beats building a sparse matrix.
+_SPARSE_COPIES = 5  # Numbers held for each entry of that matrix, while it is built.
 
-type Blocks = dict[Hashable, Matrix]
 type Local = Callable[[Matrix], Matrix]
 """Multiplication by the derivative of an output in one input."""
+
+
+class Order(IntEnum):
+    """How a value depends on the seeded inputs, as far as the graph's operations show."""
+
+    AFFINE = 0
+    SMOOTH = 1
+    KINKED = 2
+
 
 _SAME_ENTRIES = (
     Reshape,
@@ -60,34 +70,8 @@ _KINKS = (ps.Abs, ps.Maximum, ps.Minimum, ps.Clip, ps.Sign, ps.Floor, ps.Ceil, p
 _SUMS = (ps.Add, ps.Sub, ps.Neg, ps.Identity, ps.Cast, ps.Second, ps.Switch)
 
 
-def push(step: Step, inputs: list[Dual]) -> list[Dual]:
-    """Run ``step`` on inputs of which at least one depends on the seeds."""
-    op, values = step.op, [each.value for each in inputs]
-    results = step.run(*values)
-    if isinstance(op, (Shape, Shape_i)):
-        return [Dual(results[0])]
-    active = [i for i, each in enumerate(inputs) if each.blocks]
-    inherited = max(each.order for each in inputs)
-    if (own := step.cache.get(("order", *active))) is None:
-        own = step.cache["order", *active] = _order(step, active)
-    outputs = []
-    for index, (result, variable) in enumerate(zip(results, step.node.outputs, strict=True)):
-        if not getattr(variable.type, "dtype", "").startswith("float"):
-            # Exact equality holds almost nowhere, so it bends nothing.
-            rare = isinstance(getattr(op, "scalar_op", None), ps.EQ | ps.NEQ)
-            outputs.append(Dual(result, {}, Order.AFFINE if rare else Order.KINKED))
-            continue
-        blocks: Blocks = {}
-        for i in active:
-            local = _local(step, values, i, index, result)
-            for key, block in inputs[i].blocks.items() if local else ():
-                moved = local(block)  # type: ignore[misc]
-                blocks[key] = matrices.add(blocks[key], moved) if key in blocks else moved
-        outputs.append(Dual(result, blocks, max(inherited, own)))
-    return outputs
-
-
-def _order(step: Step, active: list[int]) -> Order:
+def order_of(step: Step, active: list[int]) -> Order:
+    """How the outputs of ``step`` depend on its ``active`` inputs."""
     op = step.op
     scalar = op.scalar_op if isinstance(op, Elemwise) else None
     if not active:
@@ -116,7 +100,10 @@ def _is_cumsum(op: Any) -> bool:
     return isinstance(op, extra_ops.CumOp) and op.mode == "add"
 
 
-def _local(step: Step, values: list[Any], i: int, index: int, result: Any) -> Local | None:
+def local_derivative(
+    step: Step, values: list[Any], i: int, index: int, result: Any
+) -> Local | None:
+    """The derivative of output ``index`` in input ``i``, or None where that is zero."""
     op = step.op
     if isinstance(op, Elemwise):
         return _elementwise(step, values, i, result)
@@ -288,11 +275,11 @@ def _product(left: Any, right: Any, i: int) -> Local:
         count = np.prod(
             np.broadcast_shapes((*left.shape[:-1], 1), (*right.shape[:-2], 1, right.shape[-1]))
         )
-        if isinstance(block, np.ndarray) and count * width <= 20 * matrices.SMALL:
-            stacked = block.T.reshape(width, *own.shape)
-            return (stacked @ right if i == 0 else left @ stacked).reshape(width, -1).T
+        if isinstance(block, np.ndarray) and count * width <= _DENSE_PRODUCT:
+            tangents = block.T.reshape(width, *own.shape)
+            return (tangents @ right if i == 0 else left @ tangents).reshape(width, -1).T
         require_memory(
-            5 * count * left.shape[-1],
+            _SPARSE_COPIES * count * left.shape[-1],
             "The derivative of this matrix product",
             "Use fewer rows, or write the product with pes.linear_map.",
         )

@@ -1,18 +1,13 @@
 """A private copy of the user's model, in which each free variable is an input."""
 
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pymc as pm
-import pytensor
-import pytensor.tensor as pt
 from pymc.data import MinibatchOp
 from pymc.distributions.distribution import support_point
-from pymc.distributions.transforms import _default_transform
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.compile import SharedVariable
 from pytensor.compile.ops import ViewOp
@@ -22,12 +17,11 @@ from pytensor.graph.traversal import ancestors, toposort, walk
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
-from pytensor.xtensor.basic import xtensor_from_tensor
-from pytensor.xtensor.type import XTensorType
 from scipy import sparse
 
 from ...core.errors import ModelError
 from ...core.linalg.matrices import Array, is_finite
+from .operators import LinearOp
 from .tape import Tape, evaluate
 
 type Expression = Any
@@ -104,113 +98,38 @@ def support_expression(rv: Expression) -> Expression:
     return point
 
 
-def _lowered(expression: Expression) -> Expression:
-    """``expression`` in plain tensor operations, if it was written with ``pymc.dims``."""
-    if not any(isinstance(each.type, XTensorType) for each in ancestors([expression])):
-        return expression
-    plain = expression.values if isinstance(expression.type, XTensorType) else expression
-    return rewrite_graph(plain, include=("lower_xtensor",), clone=True)
-
-
+@dataclass(frozen=True, eq=False)
 class ModelGraph:
     """The model's variables as plain tensor graphs, free of minibatches and of named dimensions.
 
     Data are shared with the user's model but never written to.
     """
 
-    def __init__(self, model: pm.Model) -> None:
-        model = model.root
-        self.coords = dict(model.coords)
-        self.dims = {name: tuple(dims) for name, dims in model.named_vars_to_dims.items() if dims}
-        memo: dict[Any, Any] = {}
-        roots = [
-            *model.named_vars.values(),
-            *model.rvs_to_values.values(),
-            *model.dim_lengths.values(),
-        ]
-        sources = {
-            each: self._snapshot(each, memo)
-            for each in ancestors(roots)
-            if isinstance(each, SharedVariable)
-        }
-        self.data = {
-            name: sources[each] for name, each in model.named_vars.items() if each in sources
-        }
-        values = {rv: pt.tensor(dtype=rv.dtype, shape=rv.type.shape) for rv in model.free_RVs}
-        for rv, value in values.items():
-            memo[rv] = _labelled_like(rv, value)
+    free: Mapping[str, Free]
+    """Parents come first."""
+    observed: Mapping[str, Observed]
+    potentials: Mapping[str, Expression]
+    deterministics: Mapping[str, Expression]
+    data: Mapping[str, Any]
+    coords: Mapping[str, Any]
+    dims: Mapping[str, tuple[Any, ...]]
+    dim_lengths: Mapping[str, Expression]
+    hidden: Mapping[str, Hidden] = field(default_factory=dict)
 
-        def copy(expression: Expression) -> Expression:
-            return _lowered(substitute(expression, memo))
+    @cached_property
+    def _names(self) -> dict[Expression, str]:
+        return {free.value: name for name, free in self.free.items()}
 
-        def distribution(rv: Expression) -> Expression:
-            inner = rv.owner.inputs[0] if isinstance(rv.owner.op, MinibatchRandomVariable) else rv
-            inputs = [substitute(each, memo) for each in inner.owner.inputs]
-            return _lowered(
-                inner.owner.clone_with_new_inputs(inputs, strict=False).outputs[inner.index]
-            )
+    @property
+    def inputs(self) -> list[Expression]:
+        return list(self._names)
 
-        # An outcome that feeds another distribution does so through its observed values.
-        data = {rv: copy(model.rvs_to_values[rv]) for rv in model.observed_RVs}
-        for rv, outcome in data.items():
-            memo[rv] = _labelled_like(rv, outcome)
-        self.free: dict[str, Free] = {}
-        for rv in model.free_RVs:
-            plain, transform = distribution(rv), model.rvs_to_transforms[rv]
-            if transform is None or isinstance(rv.type, XTensorType):
-                with warnings.catch_warnings(action="ignore"):
-                    transform = _default_transform(plain.owner.op, plain)
-            initval = model.rvs_to_initial_values.get(rv)
-            self.free[rv.name] = Free(rv.name, values[rv], plain, transform, initval)
-        self.observed = {
-            rv.name: Observed(rv.name, distribution(rv), data[rv]) for rv in model.observed_RVs
-        }
-        self.potentials = {each.name: copy(each) for each in model.potentials}
-        self.deterministics = {each.name: copy(each) for each in model.deterministics}
-        self.dim_lengths = {name: copy(length) for name, length in model.dim_lengths.items()}
-        self.inputs = [free.value for free in self.free.values()]
-        self._names = {free.value: name for name, free in self.free.items()}
-        self._sort_free()
-        self.hidden: dict[str, Hidden] = {}
-        for rv in model.observed_RVs:
-            if isinstance(rv.owner.op, MinibatchRandomVariable):
-                _check_total_size(rv, self.observed[rv.name])
+    def tape(self, outputs: Iterable[Expression]) -> Tape:
+        """``outputs`` as a function of the free variables."""
+        return Tape(list(outputs), self.inputs)
 
-    def rename(self, old: str, new: str) -> None:
-        self.free = {
-            new if name == old else name: replace(free, name=new) if name == old else free
-            for name, free in self.free.items()
-        }
-        self._names[self.free[new].value] = new
-        if old in self.dims:
-            self.dims[new] = self.dims[old]
-
-    @staticmethod
-    def _snapshot(source: Any, memo: dict[Any, Any]) -> Any:
-        value = source.get_value(borrow=True)
-        if isinstance(source.type, RandomType):
-            memo[source] = type(source)(source.type, deepcopy(value), strict=False)
-            return memo[source]
-        if isinstance(source.type, XTensorType):
-            copy = pytensor.shared(np.asarray(value), borrow=True, shape=source.type.shape)
-        else:
-            copy = type(source)(source.type, value, strict=False, name=source.name)
-        memo[source] = _labelled_like(source, copy)
-        return copy
-
-    def _sort_free(self) -> None:
-        """Put each variable after its parents, and otherwise keep the user's order."""
-        ordered: dict[str, Free] = {}
-
-        def visit(free: Free) -> None:
-            for each in ancestors([free.rv]):
-                if each in self._names and self._names[each] not in ordered:
-                    visit(self.free[self._names[each]])
-            ordered.setdefault(free.name, free)
-
-        for free in self.free.values():
-            visit(free)
-        self.free = ordered
+    def shown_name(self, name: str) -> str:
+        return self.hidden[name].shown_as if name in self.hidden else name
 
     def reaching(self, outputs: Iterable[Expression]) -> set[str]:
         """The free variables on which ``outputs`` depend directly."""
@@ -239,41 +158,19 @@ class ModelGraph:
                 "Give its distribution one, or use a standard prior."
             ) from error
 
-    def describe(self, bad: Expression) -> str:
-        """Name the data behind ``bad`` that are not finite, for an error message."""
-        names = {source: name for name, source in self.data.items()}
-        for each in ancestors([bad]):
-            operator = getattr(
-                each.owner and each.owner.op, "layout", None
-            ) and each.owner.op.operator(())
-            if operator is not None and not is_finite(operator):
+    def non_finite_data(self, expression: Expression) -> str | None:
+        """A description of the data behind ``expression`` that are not finite, if any are."""
+        names = {source: f"`{name}`" for name, source in self.data.items()}
+        for each in ancestors([expression]):
+            op = each.owner and each.owner.op
+            if isinstance(op, LinearOp) and op.layout and not is_finite(op.operator(())):
                 return "the operator of linear_map"
-            if isinstance(each, SharedVariable | Constant) and hasattr(each.type, "dtype"):
-                value = Tape([each])({})[0]
-                if sparse.issparse(value) and not np.isfinite(value.data).all():
-                    return "a sparse matrix"
-                if not isinstance(value, np.ndarray):
-                    continue
-                if value.size > 1 and not np.isfinite(value).all():
-                    label = (
-                        f"`{names[each]}`" if each in names else f"an array of shape {value.shape}"
-                    )
-                    first = tuple(int(i) for i in np.argwhere(~np.isfinite(value))[0])
-                    return f"{label}, first at index {list(first)}"
-        return ""
-
-
-def _labelled_like(original: Expression, plain: Expression) -> Expression:
-    if isinstance(original.type, XTensorType):
-        return xtensor_from_tensor(plain, dims=original.type.dims)
-    return plain
-
-
-def _check_total_size(rv: Expression, observed: Observed) -> None:
-    sizes = [evaluate(each) for each in rv.owner.inputs[1:]]
-    for size, length in zip(sizes, evaluate(observed.data).shape, strict=False):
-        if size.item() not in (None, length):
-            raise ModelError(
-                f"`{observed.name}` has total_size={size}, but its data have {length} rows. "
-                "Pass all the rows, in pm.Minibatch or without total_size."
+            value: Any = (
+                Tape([each])({})[0] if isinstance(each, SharedVariable | Constant) else None
             )
+            if sparse.issparse(value) and not np.isfinite(value.data).all():
+                return "a sparse matrix"
+            if isinstance(value, np.ndarray) and value.size > 1 and not np.isfinite(value).all():
+                label = names.get(each, f"an array of shape {value.shape}")
+                return f"{label}, first at index {np.argwhere(~np.isfinite(value))[0].tolist()}"
+        return None

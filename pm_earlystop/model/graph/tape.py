@@ -1,13 +1,10 @@
-"""Evaluating a PyTensor graph, and its Jacobian, with NumPy and without compiling.
+"""Evaluating a PyTensor graph with NumPy and without compiling.
 
 Compiling takes seconds, far longer than most fits. A tape runs each node's own Python
-implementation, and carries forward one Jacobian block for each seeded input, sparse where
-indexing makes it so.
+implementation.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from enum import IntEnum
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -26,25 +23,7 @@ from pytensor.tensor.math import Dot, Sum
 from pytensor.tensor.utils import import_func_from_string
 from scipy import special
 
-from ...core.linalg.matrices import Array, Matrix
-
-
-class Order(IntEnum):
-    """How a value depends on the seeded inputs, as far as the graph's operations show."""
-
-    AFFINE = 0
-    SMOOTH = 1
-    KINKED = 2
-
-
-@dataclass
-class Dual:
-    """A value with the Jacobian of its flattened entries in each seeded input."""
-
-    value: Any
-    blocks: dict[Hashable, Matrix] = field(default_factory=dict)
-    order: Order = Order.AFFINE
-
+from ...core.linalg.matrices import Array
 
 _FAST: dict[type, Callable[..., Any]] = {
     ps.Second: lambda like, value: np.full(np.broadcast_shapes(like.shape, value.shape), value),
@@ -52,7 +31,7 @@ _FAST: dict[type, Callable[..., Any]] = {
     ps.Identity: lambda x: x,
     ps.Clip: np.clip,
     ps.TriGamma: lambda x: special.zeta(2, x),
-    ps.Log1mexp: lambda x: np.where(x < -0.7, np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
+    ps.Log1mexp: lambda x: np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
 }
 """Scalar operations that PyTensor would otherwise run in a Python loop."""
 
@@ -145,8 +124,7 @@ class Tape:
         self._fix(each for each in self.outputs if each not in varying)
         needed = {*self.outputs, *(each for node, _ in self.steps for each in node.inputs)}
         self.constants = {key: value for key, value in self.constants.items() if key in needed}
-        self.used = [each for each in self.inputs if each in needed]
-        self._last_use = {each: node for node, _ in self.steps for each in node.inputs}
+        self.last_use = {each: node for node, _ in self.steps for each in node.inputs}
 
     def _fix(self, variables: Iterable[Any]) -> None:
         for variable in variables:
@@ -165,25 +143,6 @@ class Tape:
         for node, step in self.steps:
             results = step.run(*[known[each] for each in node.inputs])
             known.update(zip(node.outputs, results, strict=True))
-        return [known[each] for each in self.outputs]
-
-    def linearize(self, duals: Mapping[Any, Dual]) -> list[Dual]:
-        from .derivatives import push
-
-        known = {key: Dual(value) for key, value in self.constants.items()}
-        known.update(duals)
-        for node, step in self.steps:
-            inputs = [known[each] for each in node.inputs]
-            if not any(each.blocks or each.order for each in inputs):
-                results = [Dual(value) for value in step.run(*(each.value for each in inputs))]
-            elif step.inner is not None:
-                results = step.inner.linearize(dict(zip(step.inner.inputs, inputs, strict=True)))
-            else:
-                results = push(step, inputs)
-            known.update(zip(node.outputs, results, strict=True))
-            for each in node.inputs:
-                if self._last_use[each] is node and each not in self.outputs:
-                    known.pop(each, None)
         return [known[each] for each in self.outputs]
 
 

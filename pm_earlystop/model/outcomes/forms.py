@@ -15,23 +15,20 @@ from scipy import linalg
 
 from ...core import families
 from ...core.families import Family
-from ...core.linalg.matrices import Array
+from ...core.linalg.matrices import TINY, Array
 from ..graph.distributions import is_hinge
 from ..graph.graph import Expression, stripped
 from ..graph.tape import evaluate
 
-LEAST_MEAN = 1e-300
-"""Stands in for a mean of zero, which has no logarithm."""
-
 LINKS: dict[str, Callable[[Expression], Expression]] = {
     "identity": lambda mean: mean,
-    "log": lambda mean: pt.log(mean + LEAST_MEAN),
+    "log": lambda mean: pt.log(mean + TINY),
     "logit": lambda mean: pt.log(mean) - pt.log1p(-mean),
     "probit": lambda mean: -np.sqrt(2) * pt.erfcinv(2 * mean),
     "cloglog": lambda mean: pt.log(-pt.log1p(-mean)),
     "inverse": pt.reciprocal,
     "softplus": lambda mean: mean + pt.log(-pt.expm1(-mean)),
-    "softmax": lambda shares: pt.log(pt.maximum(shares, LEAST_MEAN)),
+    "softmax": lambda shares: pt.log(pt.maximum(shares, TINY)),
 }
 
 _INVERSE_OPS = {"log": ps.Exp, "logit": ps.Sigmoid, "softplus": ps.Softplus}
@@ -106,9 +103,8 @@ def _plain_form(op: Any, *params: Expression) -> Form | None:
         case rvs.PoissonRV(), (mu,):
             return Form(mu, "log", families.Poisson, [], *counts)
         case rvs.NegBinomialRV(), (n, p):
-            return Form(
-                _negative_binomial_mean(n, p), "log", families.NegativeBinomial, [n], *counts
-            )
+            mean = _negative_binomial_mean(n, p)
+            return Form(mean, "log", families.NegativeBinomial, [n], *counts)
         case rvs.GammaRV(), (alpha, scale):
             # PyMC marks a negative mean by negating both, which their product would hide.
             mean = alpha * pt.sign(alpha) * scale
@@ -191,13 +187,10 @@ def peeled(mean: Expression, link: str) -> Expression | None:
         mean = switch[2]
     if link == "softmax":
         node = stripped(mean).owner
-        last = (
-            node
-            and isinstance(node.op, Softmax)
-            and node.op.axis in ((-1,), (node.inputs[0].ndim - 1,))
-        )
-        return node.inputs[0] if last else None
+        if node is None or not isinstance(node.op, Softmax):
+            return None
+        return node.inputs[0] if node.op.axis in ((-1,), (node.inputs[0].ndim - 1,)) else None
     if link == "identity":
         return mean
-    found = arguments(mean, _INVERSE_OPS[link]) if link in _INVERSE_OPS else ()
-    return found[0] if found else None
+    inner = arguments(mean, _INVERSE_OPS[link]) if link in _INVERSE_OPS else ()
+    return inner[0] if inner else None

@@ -1,154 +1,22 @@
-"""Each observed variable as a family, a predictor and the parameters that are held."""
+"""Reading each term of the likelihood as one of the three kinds of outcome."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import pymc as pm
 from pymc.distributions import continuous, distribution, mixture
-from pymc.pytensorf import rewrite_pregrad
 from pytensor import scalar as ps
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random import basic as rvs
 
-from ...core import families
 from ...core.errors import ModelError
-from ...core.families import Family
-from ...core.families.links import CONVERSIONS
-from ...core.linalg.matrices import Array
-from ...core.problem.likelihood import Block
-from ..graph.graph import Expression, ModelGraph, stripped, substitute
+from ..graph.graph import Expression, ModelGraph, stripped
 from ..graph.tape import evaluate
-from .forms import LINKS, Form, arguments, mv_normal, peeled, read_form
+from .family import FamilyOutcome
+from .forms import arguments, read_form
+from .outcome import DensityOutcome, Outcome, PotentialOutcome
 
-
-@dataclass
-class Outcome:
-    """An observed variable, or a Potential that belongs to the likelihood.
-
-    Without a ``form`` it is known only by its log-density.
-    """
-
-    name: str
-    rv: Expression | None
-    data: Array
-    form: Form | None
-    locations: list[Expression]
-    """The parameters whose variables are not merely noise."""
-    link: str = ""
-    term: Expression | None = None
-    layout: tuple[int, ...] = field(default=())
-    """The shape of the predictor."""
-
-    @property
-    def description(self) -> str:
-        if self.rv is None:
-            return f"{self.name} (a Potential)"
-        kind = (
-            type(self.rv.owner.op).__name__.removesuffix("RV").removeprefix("Earlystop").lstrip("_")
-        )
-        if self.form is None:
-            return f"{self.name} ({kind}, by its log-density)"
-        return f"{self.name} ({kind.replace('Mixture', 'zero-inflated')}, {self.link} link)"
-
-    @property
-    def links(self) -> list[str]:
-        """The links that the family can be seen through, its own first."""
-        assert self.form is not None
-        return [self.form.link, *(used for own, used in CONVERSIONS if own == self.form.link)]
-
-    @property
-    def width(self) -> int | None:
-        """The number of predictors a row, for families that have a vector of them."""
-        return self.layout[-1] if self.form is not None and self.form.vector else None
-
-    def flat_predictor(self, eta: Array) -> Array:
-        """For the zero mean of a row with no exposure, one that has a logarithm stands in."""
-        eta = np.ravel(eta)
-        return np.where(eta == -np.inf, -690.0, eta) if self.link == "log" else eta
-
-    def predictor(self, link: str | None = None) -> Expression:
-        if self.form is None:
-            if self.term is None:
-                self.term = pm.logp(self.rv, self.data, warn_rvs=False)
-            return rewrite_pregrad(substitute(self.term, {}))
-        link = link or self.link
-        found = peeled(self.form.mean, link)
-        return LINKS[link](self.form.mean) if found is None else found
-
-    def _by_row(self, shapes: Sequence[Array], layout: tuple[int, ...]) -> list[Any]:
-        assert self.form is not None
-        if self.form.build is mv_normal:
-            square = (layout[-1], layout[-1])
-            if shapes[0].size == np.prod(square):
-                return [shapes[0].reshape(square)]
-            return [np.broadcast_to(shapes[0], (*layout, layout[-1])).reshape(-1, *square)]
-        rows = layout[:-1] if self.width else layout
-        return [
-            np.float64(np.ravel(s)[0])
-            if np.size(s) == 1 and not self.width
-            else np.broadcast_to(s, rows).ravel().astype(float)
-            for s in shapes
-        ]
-
-    def family(self, shapes: Sequence[Array], layout: tuple[int, ...] | None = None) -> Family:
-        if self.form is None:
-            return families.LogDensity()
-        layout = self.layout if layout is None else layout
-        result = self.form.build(
-            *([layout[-1]] if self.width else []), *self._by_row(shapes, layout)
-        )
-        if self.link == self.form.link:
-            return result
-        if type(result) is families.Poisson and self.link == "identity":
-            return families.Intensity()
-        return families.Linked(result, CONVERSIONS[self.form.link, self.link])
-
-    @property
-    def _labels(self) -> bool:
-        return self.data.shape != self.layout
-
-    def block(self, shapes: Sequence[Array]) -> Block:
-        if self.form is None:
-            y: Array = np.zeros(int(np.prod(self.layout, dtype=int)))
-        elif self.width and self._labels:
-            y = np.eye(self.width)[self.data.ravel()]
-        else:
-            y = self.data.reshape(-1, self.width) if self.width else self.data.ravel()
-        family = self.family(shapes)
-        if isinstance(family, families.Hinge):
-            family = replace(family, signs=np.where(y > 0, 1.0, -1.0))
-        return Block(self.name, family, np.asarray(y, float))
-
-    def as_data(self, y: Array) -> Array:
-        """Simulated outcomes of a block in the form of the user's data."""
-        y = y.argmax(axis=-1) if self.width and self._labels else y
-        return y.reshape(self.data.shape).astype(self.data.dtype)
-
-    def check(self, shapes: Sequence[Array]) -> None:
-        """Refuse outcomes that their distribution cannot produce."""
-        if self.form is None:
-            return
-        if self.width and self._labels:
-            fine, needs = (self.data >= 0) & (self.data < self.width), f"0 to {self.width - 1}"
-        else:
-            fine, needs = self.form.allowed(self.data, *shapes), self.form.needs
-        if not np.all(fine):
-            first = tuple(np.argwhere(~np.atleast_1d(fine))[0].tolist())
-            raise ModelError(
-                f"The outcomes of `{self.name}` must be {needs}, but the one at index "
-                f"{list(first)} is {np.atleast_1d(self.data)[first]}. Correct the data, or "
-                "use a distribution that allows it."
-            )
-
-
-_LOCATION_FIRST = (
-    rvs.CauchyRV,
-    rvs.LogisticRV,
-    rvs.GumbelRV,
-    continuous.SkewNormalRV,
-)
+_LOCATION_FIRST = (rvs.CauchyRV, rvs.LogisticRV, rvs.GumbelRV, continuous.SkewNormalRV)
 
 
 def _locations(graph: ModelGraph, rv: Expression) -> list[Expression]:
@@ -159,24 +27,24 @@ def _locations(graph: ModelGraph, rv: Expression) -> list[Expression]:
     if isinstance(node.op, _LOCATION_FIRST):
         return [node.op.dist_params(node)[0]]
     inner = [each for each in node.inputs if each.owner and _is_distribution(each.owner.op)]
-    found = [location for each in inner for location in _locations(graph, each)]
-    found = [each for each in found if graph.reaching([each])]
+    parameters = [location for each in inner for location in _locations(graph, each)]
+    parameters = [each for each in parameters if graph.reaching([each])]
     if isinstance(node.op, mixture.MixtureRV):
-        return [*found, node.inputs[1]]
+        return [*parameters, node.inputs[1]]
     own = [each for each in node.inputs if each not in inner and graph.reaching([each])]
     varying = [each for each in own if not all(each.type.broadcastable)]
-    return found or varying or own
+    return parameters or varying or own
 
 
 def shared_parameters(rv: Expression) -> list[Expression]:
     """The parameters, of ``rv`` and the distributions inside it, that all rows share."""
-    found = []
+    parameters = []
     for each in rv.owner.inputs:
         if each.owner and _is_distribution(each.owner.op):
-            found += shared_parameters(each)
+            parameters += shared_parameters(each)
         elif all(getattr(each.type, "broadcastable", [False])):
-            found.append(each)
-    return found
+            parameters.append(each)
+    return parameters
 
 
 def _is_distribution(op: Any) -> bool:
@@ -184,12 +52,11 @@ def _is_distribution(op: Any) -> bool:
 
 
 def read_outcomes(graph: ModelGraph, potentials: Sequence[str]) -> list[Outcome]:
-    outcomes = []
+    outcomes: list[Outcome] = []
     for name, observed in graph.observed.items():
         data, rv = evaluate(observed.data), observed.rv
-        if not _is_distribution(rv.owner.op) or isinstance(
-            rv.owner.op, distribution.PartialObservedRV
-        ):
+        partial = isinstance(rv.owner.op, distribution.PartialObservedRV)
+        if partial or not _is_distribution(rv.owner.op):
             raise ModelError(
                 f"`{name}` is not a plain distribution over complete rows. If some rows of a "
                 "multivariate outcome are partly missing, drop those rows."
@@ -199,13 +66,13 @@ def read_outcomes(graph: ModelGraph, potentials: Sequence[str]) -> list[Outcome]
                 f"`{name}` has outcomes that are infinite or NaN. Drop those rows, or pass the "
                 "array straight to observed= so that PyMC treats NaN as missing."
             )
-        if data.size:
-            outcomes.append(Outcome(name, rv, data, read_form(rv), _locations(graph, rv)))
+        if data.size and (form := read_form(rv)):
+            outcomes.append(FamilyOutcome(name, [form.mean], rv, data, form, form.link))
+        elif data.size:
+            outcomes.append(DensityOutcome(name, _locations(graph, rv), rv, data))
     for name in potentials:
         term = graph.potentials[name]
-        outcomes.append(
-            Outcome(name, None, np.zeros(0), None, _potential_locations(graph, term), term=term)
-        )
+        outcomes.append(PotentialOutcome(name, _potential_locations(graph, term), term))
     if not outcomes:
         raise ModelError(
             "The model has no observed variable, so there is no likelihood to fit. Pass data with "
@@ -215,7 +82,7 @@ def read_outcomes(graph: ModelGraph, potentials: Sequence[str]) -> list[Outcome]
 
 
 def _potential_locations(graph: ModelGraph, term: Expression) -> list[Expression]:
-    """A Potential has no parameters to read, so look for sums that add a scalar to a vector.
+    """Stand-ins for the parameters that a Potential lacks: sums of a scalar and a vector.
 
     Beside those, every variable counts as a location but the positive scalars, which are
     taken for noise unless there is nothing else.
@@ -223,14 +90,6 @@ def _potential_locations(graph: ModelGraph, term: Expression) -> list[Expression
     reached = [graph.free[name] for name in sorted(graph.reaching([term]))]
     values = [f.value for f in reached if f.value.ndim or f.transform is None]
     scalars = {value for value in values if value.ndim == 0}
-    sums = (
-        [
-            each
-            for each in ancestors([term])
-            if getattr(each, "ndim", 0)
-            and any(stripped(part) in scalars for part in arguments(each, ps.Add))
-        ]
-        if scalars
-        else []
-    )
+    vectors = (each for each in ancestors([term]) if getattr(each, "ndim", 0))
+    sums = [v for v in vectors if any(stripped(part) in scalars for part in arguments(v, ps.Add))]
     return [*sums, *(values or [f.value for f in reached])]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pytensor.tensor as pt
@@ -10,12 +10,14 @@ from pymc.distributions.moments import mean
 from pytensor.tensor.subtensor import AdvancedSubtensor
 from scipy import sparse
 
-from ...core.errors import ModelError
+from ...core.errors import ModelError, blaming
 from ...core.linalg.matrices import Array
 from ..graph.graph import Expression, ModelGraph, stripped
 from ..graph.tape import evaluate
+from ..outcomes.family import FamilyOutcome
 from ..outcomes.forms import read_form
-from ..outcomes.reader import Outcome
+from ..outcomes.outcome import ObservedOutcome
+from ..outcomes.reader import read_outcomes
 from ..priors.prior import Values
 
 
@@ -31,9 +33,7 @@ def new_data(graph: ModelGraph, data: Mapping[str, Any] | None) -> dict[Any, Any
         source = graph.data[name]
         array = value if sparse.issparse(value) else np.asarray(_by_label(graph, name, value))
         if array.ndim != source.ndim:
-            raise ModelError(
-                f"data[{name!r}] must have {source.ndim} dimension(s), not {array.ndim}."
-            )
+            raise ModelError(f"data[{name!r}] needs {source.ndim} dimension(s), not {array.ndim}.")
         entries: Any = array.data if sparse.issparse(array) else array
         if entries.dtype.kind not in "biuf" or not np.isfinite(entries).all():
             raise ModelError(
@@ -56,10 +56,9 @@ def _by_label(graph: ModelGraph, name: str, value: Any) -> Any:
     return value
 
 
-def _complete(graph: ModelGraph, outcome: Outcome) -> tuple[str, Expression]:
+def _complete(graph: ModelGraph, outcome: ObservedOutcome) -> tuple[str, Expression]:
     """The distribution over all rows, where PyMC has split off the missing ones."""
     name, rv = outcome.name.removesuffix("_observed"), outcome.rv
-    assert rv is not None
     if f"{name}_unobserved" not in graph.free or not hasattr(rv.owner.op, "ndims_params"):
         return outcome.name, rv
     params = [
@@ -71,29 +70,23 @@ def _complete(graph: ModelGraph, outcome: Outcome) -> tuple[str, Expression]:
     return name, rv.owner.op.make_node(rv.owner.inputs[0], None, *params).default_output()
 
 
-def means(
-    graph: ModelGraph, outcomes: list[Outcome], values: Values, data: Mapping[str, Any] | None
-) -> dict[str, Array]:
-    inputs, found = {**graph.by_input(values), **new_data(graph, data)}, {}
-    for outcome in outcomes:
-        if outcome.rv is None:
-            continue
+def means(graph: ModelGraph, values: Values, data: Mapping[str, Any] | None) -> dict[str, Array]:
+    inputs, predicted = {**graph.by_input(values), **new_data(graph, data)}, {}
+    for outcome in cast(list[ObservedOutcome], read_outcomes(graph, ())):
         name, rv = _complete(graph, outcome)
-        try:
-            found[name] = _mean(outcome, rv, inputs, keep_rows=not data and name == outcome.name)
-        except (ValueError, IndexError, AssertionError) as error:
-            if isinstance(error, ModelError):
-                raise
-            raise ModelError(
-                f"`{name}` cannot be predicted from the new data: {error}. Replace every pm.Data "
-                "that has one entry a row, with the same number of rows and the same columns."
-            ) from error
-    if not found:
-        raise ModelError("The likelihood is a Potential, which has no mean to predict.")
-    return found
+        with blaming(
+            f"`{name}` cannot be predicted from the new data: {{}}. Replace every pm.Data that has "
+            "one entry a row, with the same number of rows and the same columns."
+        ):
+            predicted[name] = _mean(
+                outcome, rv, inputs, keep_rows=not data and name == outcome.name
+            )
+    return predicted
 
 
-def _mean(outcome: Outcome, rv: Expression, inputs: dict[Any, Any], keep_rows: bool) -> Array:
+def _mean(
+    outcome: ObservedOutcome, rv: Expression, inputs: dict[Any, Any], keep_rows: bool
+) -> Array:
     form = read_form(rv)
     if form is None:
         try:
@@ -103,15 +96,14 @@ def _mean(outcome: Outcome, rv: Expression, inputs: dict[Any, Any], keep_rows: b
                 f"PyMC knows no mean for the distribution of `{outcome.name}`. Put the quantity "
                 "to predict in a Deterministic and read it from the estimate."
             ) from error
-    layout = evaluate(form.mean, inputs).shape[-1:] if form.vector else ()
-    whole = replace(outcome, form=form, link=form.link, layout=layout)
-    eta = evaluate(pt.as_tensor(whole.predictor()), inputs).astype(float)
+    whole = FamilyOutcome(outcome.name, [form.mean], rv, outcome.data, form, form.link)
+    eta = evaluate(pt.as_tensor(whole.predictor), inputs).astype(float)
     shapes = [evaluate(each, inputs) for each in form.shapes]
     layout = (
-        eta.shape if whole.width else np.broadcast_shapes(eta.shape, *(s.shape for s in shapes))
+        eta.shape if form.vector else np.broadcast_shapes(eta.shape, *(s.shape for s in shapes))
     )
     if keep_rows:
-        classes = whole.layout if whole.width and rv.owner.op.ndim_supp == 0 else ()
+        classes = eta.shape[-1:] if whole.has_labels else ()
         layout = np.broadcast_shapes(layout, (*outcome.data.shape, *classes))
-    rows = np.broadcast_to(eta, layout).reshape(-1, *(layout[-1:] if whole.width else ()))
-    return whole.family(shapes, layout).mean(np.array(rows)).reshape(layout)
+    rows = np.broadcast_to(eta, layout).reshape(-1, *(layout[-1:] if form.vector else ()))
+    return replace(whole, layout=layout).family(shapes).mean(np.array(rows)).reshape(layout)

@@ -1,6 +1,6 @@
 """Priors whose metric comes from the curvature of their log-density."""
 
-from collections.abc import Sequence
+from copy import copy
 from functools import cached_property
 from typing import Any
 
@@ -11,11 +11,13 @@ from scipy import linalg
 from ...core.errors import ModelError
 from ...core.linalg import matrices
 from ...core.linalg.matrices import Array, Matrix
-from ..graph.graph import Expression, Free, ModelGraph
-from ..graph.tape import Dual, Tape
-from .prior import Prior, Values
+from ..graph.duals import Dual, linearize
+from ..graph.tape import Tape
+from .prior import Context, Prior, Values
 
-_DENSE_PRIOR_LIMIT = 5000
+_DENSE_PRIOR_LIMIT = 5000  # Its precision is dense: 200 MB, and seconds to decompose.
+_FLAT = 1e-14  # Of the largest curvature: a smaller one is rounding.
+_LINEAR = 1e-8  # How nearly the gradient must be linear for the prior to count as Gaussian.
 
 
 class Curved(Prior):
@@ -23,27 +25,27 @@ class Curved(Prior):
 
     elementwise = False
 
-    def __init__(
-        self, graph: ModelGraph, free: Free, potentials: Sequence[Expression] = (), mean: Any = None
-    ) -> None:
-        super().__init__(graph, free, potentials)
-        self._null: Array | None = None
+    def __init__(self, context: Context, mean: Any = None) -> None:
+        super().__init__(context)
+        self._origin = self.forward(self.support, context.values)
+        self._null = np.zeros((self.size, 0))
         self._latest: tuple[bytes, tuple[Array, Array]] | None = None
         if mean is not None:
-            self._locate(mean, [each for each in free.rv.owner.inputs if each is not mean])
+            self._locate(mean, [each for each in self.free.rv.owner.inputs if each is not mean])
+
+    def median(self, values: Values) -> Array:
+        return self.support
 
     @cached_property
     def _gradient(self) -> Tape:
-        gradient = pt.grad(
-            pt.add(*self._log_density_terms()), self.unconstrained, disconnected_inputs="ignore"
-        )
+        log_density = pt.add(*self._log_density_terms())
+        gradient = pt.grad(log_density, self.unconstrained, disconnected_inputs="ignore")
         return Tape([gradient], [self.unconstrained, *self.graph.inputs])
 
     def _expand(self, at: Array, values: Values) -> tuple[Array, Array]:
         """The gradient and the precision at ``at``."""
-        key = b"".join(
-            np.asarray(each).tobytes() for each in (at, *map(values.get, sorted(self.parents)))
-        )
+        parents = (np.asarray(values[name]).tobytes() for name in sorted(self.parents))
+        key = b"".join([at.tobytes(), *parents])
         latest = self._latest
         if latest is None or latest[0] != key:
             latest = self._latest = key, self._differentiate(at, values)
@@ -57,37 +59,28 @@ class Curved(Prior):
             )
         duals = {name: Dual(value) for name, value in values.items()}
         seed = Dual(at, {0: matrices.diagonal(np.ones(self.size))})
-        gradient = self._gradient.linearize(self._with(seed, duals))[0]
+        gradient = linearize(self._gradient, self._with(seed, duals))[0]
         precision = -matrices.dense(gradient.blocks.get(0, np.zeros((self.size, self.size))))
         return np.ravel(gradient.value), (precision + precision.T) / 2
 
-    def support_point(self, values: Values) -> Array:
-        natural = super().support_point(values)
-        self._origin = self.forward(natural, values)
-        return natural
-
-    def classify(self, values: Values) -> None:
-        """Find out whether the prior is Gaussian, and along which directions it is flat."""
-        if self._null is not None:
-            return
+    def classified(self, values: Values) -> Prior:
+        """A copy that knows whether it is Gaussian, and along which directions it is flat."""
         gradient, precision = self._expand(self._origin, values)
-        bend, directions = np.linalg.eigh(precision)
-        scale = np.abs(bend).max()
-        self._null = directions[:, np.abs(bend) <= 1e-14 * scale]
-        step = np.random.default_rng(0).standard_normal(self.size) / np.sqrt(scale or 1.0)
-        there = self._expand(self._origin + step.reshape(self.shape), values)[0]
-        self.gaussian = np.allclose(there, gradient - precision @ step, 1e-8, 1e-8 * np.sqrt(scale))
-        self.flat = self.elementwise = scale == 0
-        if self.flat:
-            self._null = self._null[:, :0]
+        curvatures, directions = np.linalg.eigh(precision)
+        largest = np.abs(curvatures).max()
+        step = np.random.default_rng(0).standard_normal(self.size) / np.sqrt(largest or 1.0)
+        there = self._differentiate(self._origin + step.reshape(self.shape), values)[0]
+        prior = copy(self)
+        prior.gaussian = np.allclose(
+            there, gradient - precision @ step, _LINEAR, _LINEAR * np.sqrt(largest)
+        )
+        prior.flat = prior.elementwise = largest == 0
+        if largest:
+            prior._null = directions[:, np.abs(curvatures) <= _FLAT * largest]
+        return prior
 
     def flat_directions(self, values: Values) -> Array:
-        self.classify(values)
-        assert self._null is not None
         return self._null
-
-    def widths(self, values: Values) -> Array:
-        return np.ones(self.shape)
 
     def center(self, values: Values) -> Array:
         if self.location is not None:
@@ -103,8 +96,8 @@ class Curved(Prior):
             return super().root(values)
         precision = self._expand(self._origin, values)[1]
         if not self.gaussian:
-            bend, directions = np.linalg.eigh(precision)
-            precision = directions * np.abs(bend) @ directions.T
+            curvatures, directions = np.linalg.eigh(precision)
+            precision = directions * np.abs(curvatures) @ directions.T
         lower = np.linalg.cholesky(precision + np.mean(np.diag(precision)) * null @ null.T)
         root = linalg.solve_triangular(lower, np.eye(self.size), lower=True).T
         return root - null @ (null.T @ root)

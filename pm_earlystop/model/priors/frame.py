@@ -1,6 +1,7 @@
 """From whitened coordinates to the values of the free variables."""
 
 from collections.abc import Container, Hashable, Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
@@ -8,7 +9,7 @@ from scipy.sparse.linalg import spsolve
 
 from ...core.linalg import matrices
 from ...core.linalg.matrices import Array, Matrix
-from ..graph.tape import Dual
+from ..graph.duals import Dual, linearize
 from .prior import Prior, Values
 
 
@@ -56,11 +57,8 @@ class Frame:
         values = {n: np.broadcast_to(v, (count, *np.shape(v))) for n, v in self._base.items()}
         for name, prior in self.priors.items():
             root = self.roots[name]
-            moved = (
-                whites[name] * root.diagonal()
-                if prior.elementwise
-                else matrices.times(root, whites[name])
-            )
+            white = whites[name]
+            moved = white * root.diagonal() if prior.elementwise else matrices.times(root, white)
             moved = moved.reshape(count, *prior.shape)
             moved += self._origins(name, values)
             if prior.free.transform is not None:
@@ -94,10 +92,8 @@ class Frame:
             if name in self.origins:
                 center = Dual(self.origins[name])
             else:
-                center = prior.location_tape.linearize(prior.graph.by_input(duals))[0]
-                center = Dual(
-                    center.value + self.shifts.get(name, 0.0), center.blocks, center.order
-                )
+                center = linearize(prior.location_tape, prior.graph.by_input(duals))[0]
+                center = replace(center, value=center.value + self.shifts.get(name, 0.0))
             value = np.asarray(
                 center.value + (self.roots[name] @ whites[name]).reshape(prior.shape)
             )
@@ -115,14 +111,3 @@ def rows_of(values: Values) -> Iterator[dict[str, Array]]:
     """One point at a time, from values with a leading axis."""
     for i in range(len(next(iter(values.values())))):
         yield {name: each[i, ...] for name, each in values.items()}
-
-
-def stacked(duals: list[Dual], name: str, width: int) -> Matrix:
-    """One variable's Jacobian block over several outputs."""
-    parts = [d.blocks[name] if name in d.blocks else _zeros(np.size(d.value), width) for d in duals]
-    return parts[0] if len(parts) == 1 else matrices.join(parts, 0)
-
-
-def _zeros(rows: int, columns: int) -> Matrix:
-    small = rows * columns <= matrices.SMALL
-    return np.zeros((rows, columns)) if small else sparse.csr_array((rows, columns))

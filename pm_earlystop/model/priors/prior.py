@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -14,13 +14,25 @@ from scipy import sparse, special
 from ...core.errors import ModelError
 from ...core.linalg import matrices
 from ...core.linalg.matrices import Array, Matrix
+from ..graph.duals import Dual, linearize
 from ..graph.graph import Expression, Free, ModelGraph, substitute
-from ..graph.tape import Dual, Tape
+from ..graph.tape import Tape
 
 type Values = Mapping[str, Array]
 """Values of free variables on their natural scale."""
 
-ONE_SD = special.ndtr(1.0)
+ONE_SD = special.ndtr(1.0)  # The level of the quantile that lies one sd above a normal's mean.
+_QUANTILE_NUMBERS = 200_000  # Drawn where a prior has no quantile function: widths to about 0.3%.
+_LEAST_DRAWS = 500  # However many elements share those.
+
+
+class Context(NamedTuple):
+    """A free variable, with its parents' values and the Potentials that join its prior."""
+
+    graph: ModelGraph
+    free: Free
+    values: Values
+    potentials: Sequence[Expression] = ()
 
 
 class Prior:
@@ -33,16 +45,21 @@ class Prior:
     gaussian = False
     flat = False
     elementwise = True
+    takes_start = True
+    """Whether a start that the user gives shifts the coordinates' origin."""
     location: Expression | None = None
 
-    def __init__(
-        self, graph: ModelGraph, free: Free, potentials: Sequence[Expression] = ()
-    ) -> None:
-        self.graph, self.free, self.name = graph, free, free.name
-        self.potentials = list(potentials)
-        self.parents = graph.reaching([free.rv, *potentials]) - {free.name}
+    def __init__(self, context: Context) -> None:
+        self.graph, self.free, values, self.potentials = context
+        self.name = self.free.name
+        self.parents = self.graph.reaching([self.free.rv, *self.potentials]) - {self.name}
         self.spread_parents = set(self.parents)
-        self.shape: tuple[int, ...] = ()
+        natural = self.graph.support_point(self.name, values)
+        unconstrained = self.forward(natural, values)
+        self.shape: tuple[int, ...] = unconstrained.shape
+        valid = np.isfinite(unconstrained).all()
+        self.support = natural if valid else self._valid_point(natural, values)
+        """A valid natural value."""
 
     @property
     def size(self) -> int:
@@ -54,15 +71,6 @@ class Prior:
             return "flat: one observation's worth"
         return "normal" if self.gaussian else "normal stand-in"
 
-    def _tape(self, *outputs: Expression) -> Tape:
-        return Tape(outputs, self.graph.inputs)
-
-    def _to_unconstrained(self, natural: Expression) -> Expression:
-        transform = self.free.transform
-        return (
-            natural if transform is None else transform.forward(natural, *self.free.rv.owner.inputs)
-        )
-
     def to_natural(self, unconstrained: Expression) -> Expression:
         transform = self.free.transform
         if transform is None:
@@ -71,12 +79,14 @@ class Prior:
 
     @cached_property
     def _forward(self) -> Tape:
-        return self._tape(self._to_unconstrained(self.free.value))
+        natural, transform = self.free.value, self.free.transform
+        return self.graph.tape(
+            [transform.forward(natural, *self.free.rv.owner.inputs) if transform else natural]
+        )
 
     def forward(self, natural: Array, values: Values) -> Array:
-        return np.asarray(
-            self._forward(self.graph.by_input({**values, self.name: natural}))[0], float
-        )
+        inputs = self.graph.by_input({**values, self.name: natural})
+        return np.asarray(self._forward(inputs)[0], float)
 
     @cached_property
     def unconstrained(self) -> Expression:
@@ -97,7 +107,7 @@ class Prior:
     def backward_dual(self, unconstrained: Dual, duals: Mapping[str, Dual]) -> Dual:
         if self.free.transform is None:
             return unconstrained
-        return self._backward.linearize(self._with(unconstrained, duals))[0]
+        return linearize(self._backward, self._with(unconstrained, duals))[0]
 
     @cached_property
     def log_prior(self) -> Expression:
@@ -123,18 +133,8 @@ class Prior:
         own, jacobian = self._log_density(self._with(unconstrained, values))
         return float(power * own + jacobian)
 
-    def support_point(self, values: Values) -> Array:
-        """A valid natural value. It also fixes the variable's shape."""
-        natural = self.graph.support_point(self.name, values)
-        unconstrained = self.forward(natural, values)
-        if not np.isfinite(unconstrained).all():
-            natural = self._valid_point(natural, values)
-            unconstrained = self.forward(natural, values)
-        self.shape = unconstrained.shape
-        return natural
-
     def _valid_point(self, natural: Array, values: Values) -> Array:
-        """Under a transform such as ``ordered``, the prior's own centre is out of bounds."""
+        """A value in range, where a transform such as ``ordered`` rules out the prior's centre."""
         initval = self.free.initval
         if initval is not None and not isinstance(initval, str | pt.Variable):
             return np.broadcast_to(np.asarray(initval, float), natural.shape)
@@ -142,33 +142,36 @@ class Prior:
             count = natural.shape[-1]
             for offsets in (np.linspace(-1, 1, count), natural * np.linspace(-0.5, 0.5, count)):
                 spread = np.asarray(natural + offsets)
-                if np.isfinite(self.log_density_at(spread, values)):
+                if np.isfinite(self.log_density(self.forward(spread, values), values)):
                     return spread
         raise ModelError(
             f"The centre of the prior of `{self.name}` lies outside its transform's range. "
             "Give the variable an initval."
         )
 
-    def log_density_at(self, natural: Array, values: Values) -> float:
-        unconstrained = self.forward(natural, values)
-        self.shape = unconstrained.shape
-        return self.log_density(unconstrained, values)
-
     @cached_property
     def location_tape(self) -> Tape:
-        return self._tape(pt.broadcast_to(self.location, self.shape).astype("float64"))
+        return self.graph.tape([pt.broadcast_to(self.location, self.shape).astype("float64")])
 
     def center(self, values: Values) -> Array:
         if self.location is not None:
             return np.asarray(self.location_tape(self.graph.by_input(values))[0])
-        return self.forward(self.support_point(values), values)
+        return self.forward(self.support, values)
+
+    def median(self, values: Values) -> Array:
+        """The natural value at which the variable starts by default."""
+        return self.backward(self.center(values), values)
+
+    def classified(self, values: Values) -> "Prior":
+        """This prior, with whatever else must be known before its variable can move."""
+        return self
 
     def root(self, values: Values) -> Matrix:
         return matrices.diagonal(np.broadcast_to(self.widths(values), self.shape).ravel())
 
     def widths(self, values: Values) -> Array:
         """Each element's standard deviation, where `elementwise`."""
-        raise NotImplementedError
+        return np.ones(self.shape)
 
     def flat_directions(self, values: Values) -> Array:
         """Columns along which the prior is flat, though not flat everywhere."""
@@ -180,28 +183,25 @@ class Prior:
 
 
 class FlatPrior(Prior):
-    flat = True
+    """A prior with no width of its own."""
 
-    def widths(self, values: Values) -> Array:
-        return np.ones(self.shape)
+    flat = True
 
 
 class LocationScale(Prior):
     """A symmetric prior whose width is its scale times ``unit(*shapes)``."""
 
     def __init__(
-        self,
-        graph: ModelGraph,
-        free: Free,
-        location: Any,
-        scale: Any,
-        *shapes: Any,
-        unit: Any = None,
+        self, context: Context, location: Any, scale: Any, *shapes: Any, unit: Any = None
     ) -> None:
-        super().__init__(graph, free)
+        super().__init__(context)
         self._locate(location, [scale, *shapes])
         self.scale = scale
-        self.gaussian, self._unit, self._spread = unit is None, unit, self._tape(scale, *shapes)
+        self.gaussian, self._unit, self._spread = (
+            unit is None,
+            unit,
+            self.graph.tape([scale, *shapes]),
+        )
 
     def widths(self, values: Values) -> Array:
         scale, *shapes = self._spread(self.graph.by_input(values))
@@ -223,14 +223,18 @@ class Quantiles(Prior):
         inputs = self.graph.by_input(values)
         if self._icdf is not None:
             level = self._icdf.inputs[0]
-            found = [self._icdf({level: np.full(level.type.shape, q), **inputs})[0] for q in levels]
+            natural = [
+                self._icdf({level: np.full(level.type.shape, q), **inputs})[0] for q in levels
+            ]
         else:
-            found = list(np.quantile(self._draws(inputs), levels, axis=0))
-        return [np.broadcast_to(self.forward(each, values), self.shape) for each in found]
+            natural = list(np.quantile(self._draws(inputs), levels, axis=0))
+        return [np.broadcast_to(self.forward(each, values), self.shape) for each in natural]
 
     def _draws(self, inputs: dict[Any, Any]) -> Array:
-        """Seeded, since a start must not vary from run to run."""
-        many = change_dist_size(self.free.rv, (max(200_000 // self.size, 500),), expand=True)
+        """Draws from the prior. They are seeded, since a start must not vary from run to run."""
+        many = change_dist_size(
+            self.free.rv, (max(_QUANTILE_NUMBERS // self.size, _LEAST_DRAWS),), expand=True
+        )
         seeds = {rng: np.random.default_rng(i) for i, rng in enumerate(find_rng_nodes([many]))}
         return np.asarray(Tape([many], [*seeds, *inputs])({**seeds, **inputs})[0])
 
@@ -247,13 +251,11 @@ class Covariance(Prior):
 
     elementwise = False
 
-    def __init__(
-        self, graph: ModelGraph, free: Free, mean: Any, covariance: Any, nu: Any = None
-    ) -> None:
-        super().__init__(graph, free)
+    def __init__(self, context: Context, mean: Any, covariance: Any, nu: Any = None) -> None:
+        super().__init__(context)
         others = [covariance] if nu is None else [covariance, nu]
         self._locate(mean, others)
-        self.gaussian, self._spread = nu is None, self._tape(*others)
+        self.gaussian, self._spread = nu is None, self.graph.tape(others)
 
     def root(self, values: Values) -> Matrix:
         covariance, *nu = self._spread(self.graph.by_input(values))
@@ -270,7 +272,7 @@ class Covariance(Prior):
         blocks = np.broadcast_to(lower, (*self.shape, width)).reshape(-1, width, width)
         count = len(blocks)
         whole = sparse.bsr_array((blocks.astype(float), np.arange(count), np.arange(count + 1)))
-        return whole.toarray() if count == 1 or self.size <= 128 else whole.tocsr()
+        return whole.toarray() if count == 1 or self.size <= matrices.SMALL_SIDE else whole.tocsr()
 
 
 def student_unit(nu: Array) -> Array:

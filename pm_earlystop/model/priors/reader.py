@@ -1,6 +1,5 @@
 """Recognising PyMC's distributions as priors."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,10 +10,18 @@ from pytensor.tensor.random import basic as rvs
 from scipy import special
 
 from ..graph.distributions import is_entropy_prior
-from ..graph.graph import Expression, Free, ModelGraph
 from ..graph.tape import evaluate
 from .curved import Curved
-from .prior import ONE_SD, Covariance, FlatPrior, LocationScale, Prior, Quantiles, student_unit
+from .prior import (
+    ONE_SD,
+    Context,
+    Covariance,
+    FlatPrior,
+    LocationScale,
+    Prior,
+    Quantiles,
+    student_unit,
+)
 
 
 class _RelativeToDiagonal(transforms.Transform):  # type: ignore[misc]
@@ -49,48 +56,47 @@ _SYMMETRIC = {
 }
 
 
-def read_prior(graph: ModelGraph, free: Free, potentials: Sequence[Expression] = ()) -> Prior:
+def read_prior(context: Context) -> Prior:
+    free = context.free
     node, transform = free.rv.owner, free.transform
     op = node.op
-    if potentials:
-        return Curved(graph, free, potentials)
+    if context.potentials:
+        return Curved(context)
     if isinstance(transform, transforms.CholeskyCovPacked):
         size = int(evaluate(op.dist_params(node)[0]))
-        return Curved(graph, replace(free, transform=_RelativeToDiagonal(size)))
+        return Curved(context._replace(free=replace(free, transform=_RelativeToDiagonal(size))))
     if is_entropy_prior(free.rv):
         center, weights = op.dist_params(node)
-        return LocationScale(
-            graph, free, pt.log(center), (weights * center) ** -0.5, unit=lambda: 1.0
-        )
+        return LocationScale(context, pt.log(center), (weights * center) ** -0.5, unit=lambda: 1.0)
     if isinstance(op, continuous.FlatRV | continuous.HalfFlatRV):
-        return FlatPrior(graph, free)
+        return FlatPrior(context)
     if isinstance(op, rvs.LogNormalRV) and isinstance(transform, transforms.LogTransform):
-        return LocationScale(graph, free, *op.dist_params(node))
+        return LocationScale(context, *op.dist_params(node))
     if type(op).__name__ == "LogitNormal" and isinstance(transform, transforms.LogOddsTransform):
-        return LocationScale(graph, free, *op.dist_params(node))
+        return LocationScale(context, *op.dist_params(node))
     if isinstance(op, multivariate.ZeroSumNormalRV):
-        return LocationScale(graph, free, pt.zeros(()), op.dist_params(node)[0])
+        return LocationScale(context, pt.zeros(()), op.dist_params(node)[0])
     if transform is None:
         if isinstance(op, rvs.NormalRV):
-            return LocationScale(graph, free, *op.dist_params(node))
+            return LocationScale(context, *op.dist_params(node))
         if isinstance(op, rvs.StudentTRV):
             nu, location, scale = op.dist_params(node)
-            return LocationScale(graph, free, location, scale, nu, unit=student_unit)
+            return LocationScale(context, location, scale, nu, unit=student_unit)
         if type(op) in _SYMMETRIC:
             unit = _SYMMETRIC[type(op)]
-            return LocationScale(graph, free, *op.dist_params(node), unit=lambda: unit)
+            return LocationScale(context, *op.dist_params(node), unit=lambda: unit)
         if isinstance(op, rvs.MvNormalRV):
-            return Covariance(graph, free, *op.dist_params(node))
+            return Covariance(context, *op.dist_params(node))
         if isinstance(op, multivariate.MvStudentTRV):
             nu, mean, scale = op.dist_params(node)
-            return Covariance(graph, free, mean, scale, nu)
+            return Covariance(context, mean, scale, nu)
         with_mean = multivariate.CARRV, multivariate.MatrixNormalRV, multivariate.KroneckerNormalRV
         if isinstance(op, with_mean):
-            return Curved(graph, free, mean=op.dist_params(node)[0])
+            return Curved(context, mean=op.dist_params(node)[0])
     series = isinstance(op, timeseries.RandomWalkRV | timeseries.AutoRegressiveRV)
     default = transforms._default_transform(op, free.rv) if transform is not None else None
     sampled = not type(op).__name__.startswith("CustomDist") or hasattr(op, "inner_outputs")
     joint = bool(getattr(op, "ndim_supp", None))
     if series or joint or type(default) is not type(transform) or not sampled:
-        return Curved(graph, free)
-    return Quantiles(graph, free)
+        return Curved(context)
+    return Quantiles(context)

@@ -1,66 +1,109 @@
-"""The model as a family of `Problem`s, indexed by its held values."""
+"""The variables laid out as held, fitted and shrunk vectors."""
 
-from collections.abc import Collection, Iterable
-from copy import copy
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pytensor.tensor as pt
-from scipy import linalg
 
-from ...core import families
-from ...core.geometry.normal import NormalGeometry
 from ...core.linalg import matrices
 from ...core.linalg.matrices import Array, Matrix
 from ...core.problem.likelihood import Likelihood
-from ...core.problem.predictors import Affine, Predictor
-from ...core.problem.problem import Problem
 from ..graph.tape import Tape
+from ..outcomes.outcome import Outcome
 from ..priors.frame import Frame
 from ..priors.prior import Values
-from ..roles.probe import shifts, sized
+from ..roles.probe import sized
 from ..roles.roles import Roles
 from ..roles.variables import Variables
-from .predictor import GraphPredictor
+
+
+@dataclass(frozen=True, eq=False)
+class Tapes:
+    """The likelihood's graphs, as functions of the free variables' values."""
+
+    variables: Variables
+    moving: Sequence[str]
+
+    @cached_property
+    def predictors(self) -> Tape:
+        return self.variables.graph.tape(
+            sized(o.predictor, o.layout) for o in self.variables.outcomes
+        )
+
+    @cached_property
+    def _shapes(self) -> list[Tape]:
+        return [self.variables.graph.tape(outcome.shapes) for outcome in self.variables.outcomes]
+
+    @cached_property
+    def gradients(self) -> Tape:
+        """The gradient, in each ``moving`` variable, of the outcomes given as log-densities."""
+        graph = self.variables.graph
+        total = pt.add(*(outcome.predictor.sum() for outcome in self.variables.densities))
+        values = [graph.free[name].value for name in self.moving]
+        return graph.tape(pt.grad(total, values, disconnected_inputs="ignore"))
+
+    def shapes(self, values: Values) -> list[tuple[Outcome, list[Array]]]:
+        """Each outcome with the values of its shapes."""
+        inputs, pairs = (
+            self.variables.graph.by_input(values),
+            zip(self.variables.outcomes, self._shapes, strict=True),
+        )
+        return [(outcome, tape(inputs)) for outcome, tape in pairs]
+
+    def likelihood(self, values: Values) -> Likelihood:
+        return Likelihood(outcome.block(shapes) for outcome, shapes in self.shapes(values))
+
+    def eta(self, values: Values) -> Array:
+        return self.flattened(self.predictors(self.variables.graph.by_input(values)))
+
+    def flattened(self, parts: Iterable[Array]) -> Array:
+        pairs = zip(self.variables.outcomes, parts, strict=True)
+        return np.concatenate(
+            [outcome.flat_predictor(part) for outcome, part in pairs], dtype=float
+        )
 
 
 class Coordinates:
-    """Lays the variables out as held, fitted and shrunk vectors. Implements `Hyperparameters`."""
+    """Where each variable lies in the held, fitted and shrunk vectors, and in what units."""
 
-    def __init__(self, variables: Variables, roles: Roles, seed: int) -> None:
-        self.variables, self.roles, self.seed = variables, roles, seed
-        self.graph, self.priors, point = variables.graph, variables.priors, variables.point
-        self.shifts = shifts(variables, [*roles.fitted, *roles.shrunk])
-        self.rows: Array | None = None
-        """If set, the likelihood is that of these rows alone."""
-        self.flat_widths: dict[str, Array] = {}
-        self.null = {name: self.priors[name].flat_directions(point) for name in roles.shrunk}
-        self.null = {name: null for name, null in self.null.items() if null.size}
+    def __init__(
+        self,
+        roles: Roles,
+        tapes: Tapes | None = None,
+        flat_widths: Values | None = None,
+        basis: Array | None = None,
+    ) -> None:
+        self.roles, self.priors, point = roles, roles.variables.priors, roles.variables.point
+        self.tapes = tapes or Tapes(roles.variables, roles.moving)
+        self.flat_widths = flat_widths or {}
+        """The widths that stand in for flat priors."""
+        self.shifts = roles.variables.shifts(roles.moving)
+        null = {name: self.priors[name].flat_directions(point) for name in roles.shrunk}
+        self.null = {name: columns for name, columns in null.items() if columns.size}
+        """The directions of shrunk variables that are fitted, since their priors are flat there."""
         self.held_slices = _slices({name: self.priors[name].size for name in roles.estimated})
         self.shrunk_slices = _slices({name: self.priors[name].size for name in roles.shrunk})
-        self.fitted_slices = _slices(
-            {name: self.priors[name].size for name in roles.fitted}
-            | {name: null.shape[1] for name, null in self.null.items()}
-        )
-        self.fitted_roots = {name: self._fitted_root(name) for name in roles.fitted}
-        self.basis = np.eye(sum(each.stop - each.start for each in self.fitted_slices.values()))
+        fitted = {name: self.priors[name].size for name in roles.fitted}
+        fitted |= {name: columns.shape[1] for name, columns in self.null.items()}
+        self.fitted_slices = _slices(fitted)
+        self.basis = np.eye(sum(fitted.values())) if basis is None else basis
         """The combinations of fitted coordinates that the likelihood can tell apart."""
-        self.scaled = self.mask(set(roles.shrunk) - roles.own_scale)
+        self.fitted_roots = {name: self._fitted_root(name) for name in roles.fitted}
+        self.scaled = self.mask(roles.scaled)
         self.initial = self.held_vector(point)
-        outcomes = variables.outcomes
-        self.predictors = Tape(
-            [sized(o.predictor(), o.layout) for o in outcomes], self.graph.inputs
-        )
-        self.shapes = [Tape(o.form.shapes if o.form else [], self.graph.inputs) for o in outcomes]
-        self._affine: Affine | None = None
 
-    def mask(self, names: Collection[str]) -> Array:
-        """Which shrunk coordinates belong to ``names``."""
-        parts = [np.full(self.priors[name].size, name in names) for name in self.roles.shrunk]
-        return np.concatenate([np.zeros(0, bool), *parts])
+    def changed(self, flat_widths: Values, basis: Array) -> "Coordinates":
+        return Coordinates(self.roles, self.tapes, flat_widths, basis)
+
+    @property
+    def identified(self) -> bool:
+        """Whether the likelihood can tell all the fitted variables apart."""
+        return bool(self.basis.shape[0] == self.basis.shape[1])
 
     def _fitted_root(self, name: str) -> Matrix:
-        prior, point = self.priors[name], self.variables.point
+        prior, point = self.priors[name], self.roles.variables.point
         null = prior.flat_directions(point)
         return prior.root(point) + null @ null.T if null.size else prior.root(point)
 
@@ -71,20 +114,11 @@ class Coordinates:
 
     def held_values(self, held: Array) -> dict[str, Array]:
         """Every variable's natural value, with the held ones at ``held``."""
-        values = dict(self.variables.point)
+        values = dict(self.roles.variables.point)
         for name, part in self.held_slices.items():
             prior = self.priors[name]
             values[name] = prior.backward(held[part].reshape(prior.shape), values)
         return values
-
-    def log_prior(self, held: Array, power: float = 1.0) -> float:
-        values = self.held_values(held)
-        return sum(
-            self.priors[name].log_density(
-                held[part].reshape(self.priors[name].shape), values, power
-            )
-            for name, part in self.held_slices.items()
-        )
 
     def frame(self, held: Array) -> Frame:
         values, roots = self.held_values(held), dict(self.fitted_roots)
@@ -105,112 +139,32 @@ class Coordinates:
             whites[name] = np.concatenate([whites[name], own], axis=-1) if name in whites else own
         return whites
 
-    def likelihood(self, values: Values) -> Likelihood:
-        inputs = self.graph.by_input(values)
-        pairs = zip(self.variables.outcomes, self.shapes, strict=True)
-        return Likelihood(outcome.block(shapes(inputs)) for outcome, shapes in pairs)
+    def mask(self, names: Collection[str]) -> Array:
+        """Which shrunk coordinates belong to ``names``."""
+        parts = [np.full(self.priors[name].size, name in names) for name in self.roles.shrunk]
+        return np.concatenate([np.zeros(0, bool), *parts])
 
-    def eta(self, values: Values) -> Array:
-        parts = self.predictors(self.graph.by_input(values))
-        return self.flattened(parts)
+    def held_log_prior(self, held: Array, power: float = 1.0) -> float:
+        values = self.held_values(held)
+        parts = ((self.priors[name], held[part]) for name, part in self.held_slices.items())
+        return sum(prior.log_density(u.reshape(prior.shape), values, power) for prior, u in parts)
 
-    def flattened(self, parts: Iterable[Array]) -> Array:
-        pairs = zip(self.variables.outcomes, parts, strict=True)
-        return np.concatenate(
-            [outcome.flat_predictor(part) for outcome, part in pairs], dtype=float
-        )
-
-    def problem(self, held: Array) -> Problem:
-        predictor: Predictor | None = self._affine
-        if predictor is None:
-            predictor = GraphPredictor(self, self.frame(held))
-            if self.roles.affine:
-                predictor = Affine(
-                    *predictor.expand(np.zeros(predictor.n_fitted), np.zeros(predictor.n_shrunk))
-                )
-                self._affine = None if self.roles.predictor_is_held else predictor
-        problem = NormalGeometry().problem(
-            predictor, self.likelihood(self.held_values(held)), self.seed
-        )
-        return problem if self.rows is None else problem.take(self.rows)
-
-    def on_rows(self, rows: Array) -> "Coordinates":
-        subset = copy(self)
-        subset.rows = rows
-        return subset
-
-    def _sigmas(self, held: Array) -> Array:
-        inputs = self.graph.by_input(self.held_values(held))
-        return np.concatenate([np.ravel(shapes(inputs)[0]) for shapes in self.shapes], dtype=float)
-
-    def noise(self, held: Array) -> float:
-        return float(self._sigmas(held)[0])
-
-    @cached_property
-    def noise_only(self) -> bool:
-        blocks = self.likelihood(self.variables.point).blocks
-        if not self.roles.affine or self.roles.predictor_is_held or self.initial.size > 1:
-            return False
-        if self.initial.size == 0:
-            return all(block.family.quadratic for block in blocks)
-        if not all(isinstance(block.family, families.Normal) for block in blocks):
-            return False
-        ratio = self._sigmas(self.initial + 0.5) / self._sigmas(self.initial)
-        return bool(np.allclose(ratio, ratio[0], rtol=1e-12, atol=0))
-
-    def identify_fitted(self, held: Array) -> None:
-        """Where the likelihood cannot tell fitted variables apart, split them by their priors."""
-        count = len(self.basis)
-        if count < 2:
-            return
-        self.basis, self._affine = np.eye(count), None
-        problem = self.problem(held)
-        zeros = np.zeros(count), np.zeros(problem.predictor.n_shrunk)
-        jacobian = problem.predictor.jacobian(*zeros)
-        columns = matrices.scale_rows(
-            problem.likelihood.root(problem.predictor(*zeros)), jacobian.fitted
-        )
-        if jacobian.information is not None:
-            columns = np.vstack([columns, jacobian.fitted])
-        norms = np.linalg.norm(columns, axis=0)
-        norms[norms == 0] = 1.0
-        null = linalg.null_space(np.linalg.qr(columns / norms, mode="r"), 1e-9) / norms[:, None]
-        if null.size == 0:
-            return
-        # A flat prior is as wide as can be, so it takes all of a shared effect.
-        widths = np.ones(count)
-        for name, part in self.fitted_slices.items():
-            if name in self.null or self.priors[name].flat:
-                widths[part] = 1e6 * norms.max() / norms[part].min()
-        involved = np.abs(null * norms[:, None]).max(axis=1) > 1e-9
-        shared = linalg.null_space((null / widths[:, None] ** 2)[involved].T, 0.0)
-        self.basis = np.hstack([np.eye(count)[:, ~involved], np.eye(count)[:, involved] @ shared])
-        self._affine = None
-
-    def set_flat_metric(self, held: Array) -> bool:
-        """Give flat priors the variance n / H_jj. Returns whether there are any."""
-        flat = [name for name in self.roles.shrunk if self.priors[name].flat]
-        if flat:
-            self.flat_widths, self._affine = {}, None
-            problem = self.problem(held)
-            diagonal = problem.start.information.diagonal
-            widths = np.sqrt(problem.likelihood.rows / np.where(diagonal > 0, diagonal, np.nan))
-            widths = np.where(np.isfinite(widths), widths, 1.0)
-            self.flat_widths = {name: widths[self.shrunk_slices[name]] for name in flat}
-            self._affine = None
-        return bool(flat)
-
-    @cached_property
-    def gradients(self) -> Tape | None:
-        """The gradient, in each moving variable, of the outcomes given as log-densities."""
-        pairs = zip(self.variables.outcomes, self.predictors.outputs, strict=True)
-        terms = [term.sum() for outcome, term in pairs if outcome.form is None]
-        if not terms:
-            return None
-        values = [self.graph.free[name].value for name in (*self.roles.fitted, *self.roles.shrunk)]
-        return Tape(
-            pt.grad(pt.add(*terms), values, disconnected_inputs="ignore"), self.graph.inputs
-        )
+    def natural(self, held: Array, fitted: Array, positions: Array) -> dict[str, Array]:
+        """The free variables' values, with a leading axis of points."""
+        distinct, which = np.unique(held, axis=0, return_inverse=True)
+        whites, count = self.whites(fitted, positions), len(which)
+        priors = self.priors
+        if not any(priors[name].spread_parents for name in whites):
+            values = self.frame(distinct[0]).many(whites, count)
+            each = [self.held_values(point) for point in distinct]
+            return values | {n: np.stack([v[n] for v in each])[which] for n in self.held_slices}
+        groups = [np.flatnonzero(which == i) for i in range(len(distinct))]
+        parts = [
+            self.frame(point).many({name: w[rows] for name, w in whites.items()}, rows.size)
+            for point, rows in zip(distinct, groups, strict=True)
+        ]
+        back = np.argsort(np.concatenate(groups))
+        return {name: np.concatenate([part[name] for part in parts])[back] for name in parts[0]}
 
 
 def _slices(sizes: dict[str, int]) -> dict[str, slice]:

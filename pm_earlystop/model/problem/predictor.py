@@ -1,8 +1,6 @@
 """The model's own predictor, evaluated and differentiated on its graph."""
 
-from copy import copy
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,28 +8,27 @@ from ...core.linalg import matrices
 from ...core.linalg.matrices import Array
 from ...core.problem.predictors import Jacobian, Predictor
 from ..graph.derivatives import check_dense_size
-from ..graph.tape import Dual
-from ..priors.frame import Frame, stacked
+from ..graph.duals import Dual, block_of, linearize
+from ..priors.frame import Frame
+from .coordinates import Coordinates
 
-if TYPE_CHECKING:
-    from .coordinates import Coordinates
-
-_SMALL_OPERATOR = 600
-"""An operator with up to this many columns is quicker as a matrix, which can be factorised."""
+_SMALL_OPERATOR = 600  # With up to this many columns it is quicker as a matrix, to factorise,
+_SHORT_OPERATOR = 4800  # as long as it has no more rows than this.
 
 
 class GraphPredictor(Predictor):
     """The model's own predictor at given held values, evaluated on its graph."""
 
-    def __init__(self, coordinates: "Coordinates", frame: Frame) -> None:
-        self.coordinates, self.frame = copy(coordinates), frame
-        self.coordinates.gradients = coordinates.gradients
+    def __init__(self, coordinates: Coordinates, frame: Frame) -> None:
+        self.coordinates, self.frame = coordinates, frame
         self.n_fitted, self.n_shrunk = coordinates.basis.shape[1], coordinates.scaled.size
 
     def __call__(self, fitted: Array, position: Array) -> Array:
         if position.ndim == 2:
             return np.stack([self(*pair) for pair in zip(fitted, position, strict=True)])
-        return self.coordinates.eta(self.frame.values(self.coordinates.whites(fitted, position)))
+        return self.coordinates.tapes.eta(
+            self.frame.values(self.coordinates.whites(fitted, position))
+        )
 
     def jacobian(self, fitted: Array, position: Array) -> Jacobian:
         return self.expand(fitted, position)[1]
@@ -41,33 +38,28 @@ class GraphPredictor(Predictor):
 
     def expand(self, fitted: Array, position: Array, shrunk: bool = True) -> tuple[Array, Jacobian]:
         """The predictor and its Jacobian, with or without the ``shrunk`` columns."""
-        coordinates = self.coordinates
-        duals = self.frame.duals(
-            coordinates.whites(fitted, position), None if shrunk else coordinates.fitted_slices
-        )
-        inputs = coordinates.graph.by_input(duals)
-        outputs = coordinates.predictors.linearize(inputs)
-        eta = coordinates.flattened(each.value for each in outputs)
+        tapes, whites = self.coordinates.tapes, self.coordinates.whites(fitted, position)
+        duals = self.frame.duals(whites, None if shrunk else self.coordinates.fitted_slices)
+        inputs = tapes.variables.graph.by_input(duals)
+        outputs = linearize(tapes.predictors, inputs)
+        eta = tapes.flattened(each.value for each in outputs)
         jacobian = self._arranged(outputs, shrunk)
-        if coordinates.gradients is None:
+        if not (densities := tapes.variables.densities):
             return eta, jacobian
-        roles = coordinates.roles
-        moving = [duals[name] for name in (*roles.fitted, *roles.shrunk)]
-        hessian = self._whole(moving, shrunk).T @ self._whole(
-            coordinates.gradients.linearize(inputs), shrunk
+        moving = self._whole([duals[name] for name in tapes.moving], shrunk)
+        hessian = moving.T @ self._whole(linearize(tapes.gradients, inputs), shrunk)
+        pairs = zip(tapes.variables.outcomes, outputs, strict=True)
+        scores = self._whole([output for outcome, output in pairs if outcome in densities], shrunk)
+        information, straight = (
+            _positive_information(hessian, scores),
+            scores.any() and not hessian.any(),
         )
-        pairs = zip(coordinates.variables.outcomes, outputs, strict=True)
-        scores = self._whole([output for outcome, output in pairs if outcome.form is None], shrunk)
-        return eta, replace(
-            jacobian,
-            information=_positive_information(hessian, scores),
-            straight=bool(scores.any() and not hessian.any()),
-        )
+        return eta, replace(jacobian, information=information, straight=bool(straight))
 
     def _arranged(self, outputs: list[Dual], with_shrunk: bool) -> Jacobian:
         coordinates, roots = self.coordinates, self.frame.roots
         names = roots if with_shrunk else coordinates.fitted_slices
-        blocks = {name: stacked(outputs, name, roots[name].shape[1]) for name in names}
+        blocks = {name: block_of(outputs, name, roots[name].shape[1]) for name in names}
         shrunk = [
             blocks[name][:, : part.stop - part.start] if name in coordinates.null else blocks[name]
             for name, part in coordinates.shrunk_slices.items()
@@ -81,7 +73,11 @@ class GraphPredictor(Predictor):
         ]
         whole = np.dot(np.hstack([np.zeros((rows, 0)), *fitted]), coordinates.basis)
         joined = matrices.join(shrunk or [np.zeros((rows, 0))], 1)
-        if matrices.is_operator(joined) and joined.shape[1] <= _SMALL_OPERATOR >= rows / 8:
+        if (
+            matrices.is_operator(joined)
+            and joined.shape[1] <= _SMALL_OPERATOR
+            and rows <= _SHORT_OPERATOR
+        ):
             joined = matrices.dense(joined)
         return Jacobian(whole, joined)
 

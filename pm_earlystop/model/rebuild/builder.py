@@ -1,6 +1,6 @@
 """Copying a model around new free variables."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from copy import deepcopy
 from typing import Any
 
@@ -13,7 +13,6 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomType
 from scipy import sparse
 
-from ...core.linalg import matrices
 from ..graph.graph import Expression, substitute
 from ..priors.prior import LocationScale
 from ..problem.reading import Reading
@@ -26,11 +25,11 @@ class Builder:
         self.reading, self.graph = reading, reading.graph
         self.model = pm.Model(model=None)
         self.memo: dict[Any, Any] = {}
+        self.combinations: Expression | None = None
+        """The fitted coordinates, where a model has only some combinations of them."""
         # Bambi gives some variables dims of the wrong length, and mends them after sampling.
-        values, coords = (
-            reading.variables.point | reading.shown(reading.variables.point),
-            self.graph.coords,
-        )
+        point, coords = reading.variables.point, self.graph.coords
+        values = point | reading.shown(point)
         self.dims = {
             name: dims
             for name, dims in self.graph.dims.items()
@@ -64,27 +63,25 @@ class Builder:
 
     def keep(self, name: str) -> None:
         """Give ``name`` the user's own prior."""
-        free = self.graph.free[name]
+        free, frame = self.graph.free[name], self.reading.frame
         self.memo[free.value] = self.model.register_rv(
             self.copy(free.rv),
             name,
             dims=self.dims.get(name),
             default_transform=None,
             transform=free.transform,
-            initval=self.reading.frame.values(self.reading.frame.zeros())[name]
-            if free.initval is not None
-            else None,
+            initval=None if free.initval is None else frame.values(frame.zeros())[name],
         )
+
+    def bind(self, name: str, variable: Expression) -> None:
+        """Let ``variable``, of the new model, stand for the free variable ``name``."""
+        self.memo[self.graph.free[name].value] = variable
 
     def define(self, name: str, natural: Any) -> None:
         """Make ``name`` a Deterministic."""
-        free = self.graph.free[name]
-        natural = pt.specify_shape(
-            pt.as_tensor(natural).astype(free.value.dtype), self.reading.variables.point[name].shape
-        )
-        self.memo[free.value] = pm.Deterministic(
-            name, natural, dims=self.dims.get(name), model=self.model
-        )
+        natural = pt.as_tensor(natural).astype(self.graph.free[name].value.dtype)
+        natural = pt.specify_shape(natural, self.reading.variables.point[name].shape)
+        self.bind(name, pm.Deterministic(name, natural, dims=self.dims.get(name), model=self.model))
 
     def origin(self, name: str) -> Expression:
         """The start of ``name`` on its unconstrained scale, following its parents."""
@@ -112,7 +109,7 @@ class Builder:
         with self.model:
             variable = distribution(label, **parameters, shape=prior.shape, dims=dims)
         if plain:
-            self.memo[prior.free.value] = variable
+            self.bind(name, variable)
         else:
             self.place_at(name, variable)
 
@@ -127,9 +124,7 @@ class Builder:
         with self.model:
             return distribution(self.fresh(label), **parameters, shape=size)
 
-    def shrink(
-        self, name: str, scale: Any, flat_part: Callable[[str], Expression], centered: bool = True
-    ) -> None:
+    def shrink(self, name: str, scale: Any, centered: bool = True) -> None:
         """Give ``name`` the prior ``N(start, scale² M)``."""
         prior, root = self.reading.variables.priors[name], self.reading.frame.roots[name]
         if prior.elementwise and centered:
@@ -139,13 +134,18 @@ class Builder:
         white = self.vector(
             f"{name}_whitened", pm.Normal, prior.size, sigma=scale if centered else 1.0
         )
-        self.place_white(name, white if centered else scale * white, flat_part)
+        self.place_white(name, white if centered else scale * white)
 
-    def place_white(
-        self, name: str, white: Expression, flat_part: Callable[[str], Expression]
-    ) -> None:
+    def flat_part(self, name: str) -> Expression:
+        """The fitted coordinates of ``name``, under a flat prior."""
+        part = self.reading.coordinates.fitted_slices[name]
+        if self.combinations is not None:
+            return self.combinations[part]
+        return self.vector(f"{name}_flat", pm.Flat, part.stop - part.start)
+
+    def place_white(self, name: str, white: Expression) -> None:
         if name in self.reading.coordinates.null:
-            white = pt.concatenate([white, flat_part(name)])
+            white = pt.concatenate([white, self.flat_part(name)])
         self.place(name, times_root(self.reading.frame.roots[name], white))
 
     def finish(self, potentials: Collection[str] = ()) -> pm.Model:
@@ -155,22 +155,19 @@ class Builder:
             data = data.data if isinstance(data, Constant) else data
             model.register_rv(self.copy(observed.rv), name, observed=data, dims=self.dims.get(name))
         for name, term in graph.potentials.items():
-            if name in potentials or name not in self.reading.variables.prior_potentials:
+            if name in potentials or name in (o.name for o in self.reading.variables.outcomes):
                 pm.Potential(name, self.copy(term).copy(), dims=self.dims.get(name), model=model)
+        bound = {name for name, free in graph.free.items() if free.value in self.memo}
         for name, expression in graph.deterministics.items():
-            if not graph.reaching([expression]) - {
-                n for n, f in graph.free.items() if f.value in self.memo
-            }:
+            if graph.reaching([expression]) <= bound:
                 pm.Deterministic(name, self.copy(expression), dims=self.dims.get(name), model=model)
         return model
 
 
 def times_root(root: Any, vector: Expression) -> Expression:
-    if sparse.issparse(root) or root.shape[0] == root.shape[1] == np.count_nonzero(
-        np.diag(root)
-    ) == np.count_nonzero(root):
-        entries = sparse.coo_array(root)
-        if entries.nnz == root.shape[0] == root.shape[1]:
-            return root.diagonal() * vector
+    entries = sparse.coo_array(root)
+    if root.shape[0] == root.shape[1] and np.array_equal(entries.row, entries.col):
+        return root.diagonal() * vector
+    if sparse.issparse(root):
         return pt.zeros(root.shape[0])[entries.row].inc(entries.data * vector[entries.col])
-    return pt.dot(matrices.dense(root), vector)
+    return pt.dot(root, vector)

@@ -1,84 +1,48 @@
 """New PyMC models that differ from the user's only in their priors."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from ...core.geometry.entropy import Entropy
 from ...core.linalg.matrices import Array
 from ...core.problem.curvature import Eigen
-from ..graph.distributions import entropy_prior
 from ..graph.graph import Expression
+from ..outcomes.family import FamilyOutcome
 from ..priors.prior import LocationScale, Prior
 from ..problem.reading import Reading
 from .builder import Builder, times_root
 
+_LEAST_UNFITTED = 1e-16  # A direction that is fitted to rounding gets a wide prior, not a flat one.
 
-def _with_held_values(reading: Reading, shrink: Callable[[Builder, str, Any], None]) -> pm.Model:
+
+def with_held_values(reading: Reading, shrink: Callable[[Builder, str], None]) -> pm.Model:
     """A model with held variables fixed, fitted ones flat, and shrunk ones left to ``shrink``."""
-    builder, coordinates = Builder(reading), reading.coordinates
-    basis, slices = coordinates.basis, coordinates.fitted_slices
-    shared = None
-    if basis.shape[0] != basis.shape[1]:
-        shared = pt.dot(basis, builder.vector("fitted_combinations", pm.Flat, basis.shape[1]))
-
-    def flat_part(name: str) -> Expression:
-        if shared is not None:
-            return shared[slices[name]]
-        return builder.vector(f"{name}_flat", pm.Flat, slices[name].stop - slices[name].start)
-
-    for name in reading.graph.free:
+    builder, basis = Builder(reading), reading.coordinates.basis
+    if not reading.coordinates.identified:
+        builder.combinations = pt.dot(
+            basis, builder.vector("fitted_combinations", pm.Flat, basis.shape[1])
+        )
+    # A flat variable starts at zero in PyMC, which may be outside a link's range.
+    links = [o.link for o in reading.variables.of_kind(FamilyOutcome) if o.link != o.form.link]
+    plain = (
+        reading.roles.affine
+        and reading.coordinates.identified
+        and {"identity", "inverse", "log"}.isdisjoint(links)
+    )
+    for name, free in reading.graph.free.items():
         if name in reading.variables.unused:
             builder.keep(name)
         elif name in reading.roles.shrunk:
-            shrink(builder, name, flat_part)
+            shrink(builder, name)
         elif name not in reading.roles.fitted:
             builder.define(name, reading.frame.known[name])
-        elif (
-            shared is None
-            and reading.graph.free[name].transform is None
-            and reading.problem.affine
-            and not _needs_start(reading)
-        ):
+        elif plain and free.transform is None:
             builder.direct(name, pm.Flat)
         else:
-            builder.place(name, times_root(reading.frame.roots[name], flat_part(name)))
+            builder.place(name, times_root(reading.frame.roots[name], builder.flat_part(name)))
     return builder.finish()
-
-
-def _needs_start(reading: Reading) -> bool:
-    """Whether zero, where a flat variable starts in PyMC, may be outside a link's range."""
-    return any(
-        o.form and o.link in ("identity", "inverse", "log") and o.link != o.form.link
-        for o in reading.variables.outcomes
-    )
-
-
-def centered(reading: Reading, scale: float) -> pm.Model:
-    """The model whose shrunk variables have the centred prior of their geometry, at ``scale``."""
-
-    def shrink(builder: Builder, name: str, flat_part: Any) -> None:
-        size = reading.variables.priors[name].size
-        if isinstance(problem := reading.problem.geometry, Entropy):
-            part, start = reading.coordinates.shrunk_slices[name], reading.variables.point[name]
-            if scale == 0:
-                builder.define(name, start)
-                return
-            with builder.model:
-                weights = problem.weights[part].reshape(start.shape) / scale**2
-                variable = entropy_prior(name, start, weights, dims=builder.dims.get(name))
-            builder.memo[reading.graph.free[name].value] = variable
-        elif scale == 0:
-            builder.place_white(name, pt.zeros(size), flat_part)
-        elif np.isinf(scale):
-            builder.place_white(name, builder.vector(f"{name}_whitened", pm.Flat, size), flat_part)
-        else:
-            builder.shrink(name, scale, flat_part)
-
-    return _with_held_values(reading, shrink)
 
 
 def spectral(reading: Reading, remaining: Array, time: float) -> pm.Model:
@@ -90,20 +54,20 @@ def spectral(reading: Reading, remaining: Array, time: float) -> pm.Model:
     assert isinstance(curvature, Eigen)
     values, size = curvature.values, curvature.information.size
     # In units of the posterior sd, so that optimisers and samplers see a sphere.
-    unit, spread = np.sqrt((1 - remaining) / values), np.maximum(remaining, 1e-16) ** -0.5
+    unit, spread = np.sqrt((1 - remaining) / values), np.maximum(remaining, _LEAST_UNFITTED) ** -0.5
     vectors = curvature.expand(np.eye(values.size)).T
     position: list[Expression] = []
 
-    def shrink(builder: Builder, name: str, flat_part: Any) -> None:
+    def shrink(builder: Builder, name: str) -> None:
         if not position:
             informed = builder.vector("implied_directions", pm.Normal, values.size, sigma=spread)
             position.append(pt.dot(vectors * unit, informed))
             if values.size < size:
                 rest = np.sqrt(time) * builder.vector("uninformed_directions", pm.Normal, size)
                 position[0] += rest - pt.dot(vectors, pt.dot(vectors.T, rest))
-        builder.place_white(name, position[0][reading.coordinates.shrunk_slices[name]], flat_part)
+        builder.place_white(name, position[0][reading.coordinates.shrunk_slices[name]])
 
-    return _with_held_values(reading, shrink)
+    return with_held_values(reading, shrink)
 
 
 def reference(reading: Reading, centered: bool) -> tuple[pm.Model, str | None]:
@@ -127,14 +91,11 @@ def reference(reading: Reading, centered: bool) -> tuple[pm.Model, str | None]:
         scale = pt.exp(log_scale)
     kept: list[str] = []
 
-    def flat_part(name: str) -> Expression:
-        return builder.vector(f"{name}_flat", pm.Flat, reading.coordinates.null[name].shape[1])
-
     for name in reading.graph.free:
         if name in variables.fixed:
             builder.define(name, variables.fixed[name])
-        elif name in roles.shrunk and name not in roles.own_scale:
-            builder.shrink(name, scale, flat_part, centered)
+        elif name in roles.scaled:
+            builder.shrink(name, scale, centered)
         elif name in roles.own_scale and not centered and _is_plain_normal(variables.priors[name]):
             builder.uncenter(name)
         elif name not in variables.unused:
@@ -160,34 +121,30 @@ def tempered(
         elif name in variables.priors:
             builder.keep(name)
     model = builder.finish(
-        [each for name in variables.priors for each in variables.attached.get(name, [])]
+        [p for name in variables.priors for p in variables.attached.get(name, [])]
     )
     if (prior_power, likelihood_power) != (1, 1):
         prior = pt.add(*(each.log_prior for each in variables.priors.values()))
-        terms: list[Expression] = [
-            o.term if o.rv is None else pm.logp(o.rv, o.data, warn_rvs=False)
-            for o in variables.outcomes
-        ]
+        loglik = pt.add(*(outcome.log_density.sum() for outcome in variables.outcomes))
         with model:
             # As data, so that every pair of powers shares one compiled function.
             extra = pm.Data(
                 builder.fresh("extra_powers"), np.array([prior_power, likelihood_power]) - 1.0
             )
-            both = builder.copy(pt.stack([prior, pt.add(*(term.sum() for term in terms))]))
+            both = builder.copy(pt.stack([prior, loglik]))
             pm.Potential(builder.fresh("tempering"), extra @ both)
     return model
 
 
 def initial_values(reading: Reading, model: pm.Model, log_scale: str | None) -> dict[str, Array]:
     """Where chains of ``model`` start: near the fit, since a curve's start may be far from it."""
-    density = reading.marginal
-    scale = density.split(reading.marginal_mode.point)[1]
+    scale = reading.marginal.split(reading.marginal_mode.point)[1]
     fit = reading.marginal_fit
-    values = reading.values(fit.state.fitted, fit.state.position * fit.factors)
+    values = reading.values(fit.state.fitted, fit.position)
     priors, free = reading.variables.priors, {rv.name for rv in model.free_RVs}
-    found = {name: values[name] for name in priors if name in free}
+    initial = {name: values[name] for name in priors if name in free}
     for name in set(reading.roles.shrunk) - free:
         prior = priors[name]
         if f"{name}_unconstrained" in free:
-            found[f"{name}_unconstrained"] = prior.forward(values[name], values)
-    return found | ({log_scale: np.log(scale)} if log_scale else {})
+            initial[f"{name}_unconstrained"] = prior.forward(values[name], values)
+    return initial | ({log_scale: np.log(scale)} if log_scale else {})

@@ -1,70 +1,73 @@
 """Finding each outcome's link, and the variables that shift a whole predictor behind it."""
 
+from dataclasses import replace
+from typing import NamedTuple
+
 import numpy as np
 from pymc.distributions import transforms
 
-from ...core.errors import ModelError
+from ...core.errors import blaming
 from ...core.linalg import matrices
-from ...core.linalg.matrices import Array
+from ...core.linalg.matrices import TINY, Array
+from ..graph.derivatives import Order
+from ..graph.duals import Dual, block_of
 from ..graph.graph import Expression
-from ..graph.tape import Dual, Order
-from ..outcomes.forms import LEAST_MEAN, LINKS, peeled
-from ..outcomes.reader import Outcome
-from ..priors.frame import stacked
+from ..outcomes.family import FamilyOutcome
+from ..outcomes.forms import LINKS
+from ..outcomes.outcome import DensityOutcome, Outcome
 from .probe import Probe, same_block, sized
 
-_MOST_SHIFTS = 16
-"""A variable with more elements than this, and than there are predictors, is no intercept."""
+_MOST_SHIFTS = 16  # A variable with more elements, and than there are predictors, is no intercept.
+_CONSTANT = 1e-10  # The share of a column that rounding leaves when its mean is taken out.
 
 
-def choose_link(probe: Probe, outcome: Outcome) -> tuple[bool, list[tuple[Dual, int]]]:
-    """Take the link under which the predictor is affine, or else the family's own.
+class LinkChoice(NamedTuple):
+    """An outcome under its link."""
 
-    Returns whether it is affine, and the predictors in which to look for intercepts, each
-    with its number of columns.
-    """
-    if outcome.form is None:
-        behind = [_behind_link(probe, each) for each in outcome.locations]
-        duals = probe.linearize(probe.tape(behind), probe.generic)
-        return False, [
-            (dual, 1) for dual in duals if np.size(dual.value) > 1 or outcome.rv is not None
-        ]
-    links, fallback = outcome.links, None
-    visible = [
-        link for link in links if link != "identity" and peeled(outcome.form.mean, link) is not None
-    ]
-    for link in visible or links:
-        tape = probe.tape([sized(outcome.predictor(link), outcome.layout)])
-        try:
+    outcome: Outcome
+    affine: bool
+    predictors: list[tuple[Dual, int]]
+    """Where to look for intercepts, each with its number of columns."""
+
+
+def choose_link(probe: Probe, outcome: Outcome) -> LinkChoice:
+    """The outcome under the link that makes its predictor affine, or else that has an intercept."""
+    if not isinstance(outcome, FamilyOutcome):
+        behind = probe.graph.tape(_behind_link(probe, each) for each in outcome.locations)
+        duals, observed = (
+            probe.linearize(behind, probe.generic),
+            isinstance(outcome, DensityOutcome),
+        )
+        return LinkChoice(
+            outcome, False, [(d, 1) for d in duals if observed or np.size(d.value) > 1]
+        )
+    visible = [link for link in outcome.links if link != "identity" and outcome.shows(link)]
+    tried: list[LinkChoice] = []
+    for link in visible or outcome.links:
+        seen = replace(outcome, link=link)
+        tape = probe.graph.tape([sized(seen.predictor, outcome.layout)])
+        with blaming(
+            f"The parameters of `{outcome.name}` do not fit the shape of its data, "
+            f"{outcome.data.shape}. Check that all inputs have the same number of rows."
+        ):
             there = probe.linearize(tape, probe.generic)
-        except ValueError as error:
-            if isinstance(error, ModelError):
-                raise
-            raise ModelError(
-                f"The parameters of `{outcome.name}` do not fit the shape of its data, "
-                f"{outcome.data.shape}. Check that all inputs have the same number of rows."
-            ) from error
         affine = there[0].order == Order.AFFINE
-        if not affine and there[0].order == Order.SMOOTH and len(links) > 1 and not visible:
+        if there[0].order == Order.SMOOTH and len(outcome.links) > 1 and not visible:
             here = probe.linearize(tape, {})
             affine = all(same_block(here, there, n, p.size) for n, p in probe.priors.items())
+        linked = LinkChoice(seen, affine, [(there[0], outcome.width or 1)])
         if affine:
-            outcome.link = link
-            return True, [(there[0], outcome.width or 1)]
-        if fallback is None or (
-            link != "identity" and not fallback[2] and shifting(probe, [(there[0], 1)])
-        ):
-            fallback = link, there[0], shifting(probe, [(there[0], outcome.width or 1)])
-    assert fallback is not None
-    outcome.link = fallback[0]
-    return False, [(fallback[1], outcome.width or 1)]
+            return linked
+        if not tried or link != "identity":
+            tried.append(linked)
+    return next((each for each in tried if shifting(probe, each.predictors)), tried[0])
 
 
 def _behind_link(probe: Probe, location: Expression) -> Expression:
     """A log-density's parameter on the scale, if any, on which something shifts all of it."""
     for link in ("identity", "log", "logit"):
         linked = LINKS[link](location)
-        if shifting(probe, [(probe.linearize(probe.tape([linked]), probe.generic)[0], 1)]):
+        if shifting(probe, [(probe.linearize(probe.graph.tape([linked]), probe.generic)[0], 1)]):
             return linked
     return location
 
@@ -72,25 +75,20 @@ def _behind_link(probe: Probe, location: Expression) -> Expression:
 def shifting(probe: Probe, predictors: list[tuple[Dual, int]]) -> set[str]:
     """The variables that shift a whole predictor or a group prior's mean, and the cutpoints."""
     duals, slots = [dual for dual, _ in predictors], sum(width for _, width in predictors)
-    ordinal = [o.form.mean for o in probe.variables.outcomes if o.form and o.form.link == "softmax"]
-    found = {
-        name
-        for name in probe.graph.reaching(ordinal) & probe.priors.keys()
-        if isinstance(probe.priors[name].free.transform, transforms.Ordered)
+    ordinal = [o.form.mean for o in probe.variables.of_kind(FamilyOutcome) if o.link == "softmax"]
+    reached = probe.graph.reaching(ordinal) & probe.priors.keys()
+    intercepts = {
+        n for n in reached if isinstance(probe.priors[n].free.transform, transforms.Ordered)
     }
     if not duals:
-        return found
+        return intercepts
     sizes = [np.size(dual.value) for dual in duals]
     firsts = np.cumsum([0, *(width for _, width in predictors)])
-    slot = np.concatenate(
-        [
-            first + np.arange(size) % width
-            for first, size, (_, width) in zip(firsts, sizes, predictors, strict=False)
-        ]
-    )
+    triples = zip(firsts, sizes, predictors, strict=False)
+    slot = np.concatenate([first + np.arange(size) % width for first, size, (_, width) in triples])
 
     # Rows with no exposure do not move with anything.
-    alive = np.concatenate([np.ravel(dual.value) != np.log(LEAST_MEAN) for dual in duals])
+    alive = np.concatenate([np.ravel(dual.value) != np.log(TINY) for dual in duals])
     slot = slot[alive]
 
     def centered(columns: Array) -> Array:
@@ -107,12 +105,12 @@ def shifting(probe: Probe, predictors: list[tuple[Dual, int]]) -> set[str]:
                 summing = matrices.selection(
                     np.broadcast_to(targets, prior.shape).ravel(), rest.size
                 )
-                sums = stacked(duals, name, prior.size) @ summing.toarray()
+                sums = block_of(duals, name, prior.size) @ summing.toarray()
                 spans.append((prior.size, centered(np.nan_to_num(sums[alive]))))
     for name, prior in probe.priors.items():
         if prior.size > max(_MOST_SHIFTS, slots) or (prior.spread_parents and prior.size > 1):
             continue
-        columns = matrices.dense(stacked(duals, name, prior.size))[alive]
+        columns = matrices.dense(block_of(duals, name, prior.size))[alive]
         norms = np.linalg.norm(columns, axis=0)
         if not (np.isfinite(norms).all() and norms.all()):
             continue
@@ -123,6 +121,6 @@ def shifting(probe: Probe, predictors: list[tuple[Dual, int]]) -> set[str]:
             for size, span in spans
             if size > prior.size <= span.shape[1] + slots
         ]
-        if any(np.all(np.linalg.norm(each, axis=0) <= 1e-10 * norms) for each in residuals):
-            found.add(name)
-    return found
+        if any(np.all(np.linalg.norm(each, axis=0) <= _CONSTANT * norms) for each in residuals):
+            intercepts.add(name)
+    return intercepts

@@ -1,6 +1,6 @@
 """Asking a graph numerically what moves what."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
@@ -8,23 +8,22 @@ import pytensor.tensor as pt
 
 from ...core.linalg import matrices
 from ...core.linalg.matrices import Array
+from ..graph.duals import Dual, block_of, linearize
 from ..graph.graph import Expression
-from ..graph.tape import Dual, Tape
-from ..outcomes.forms import peeled
-from ..outcomes.reader import Outcome
-from ..priors.frame import Frame, stacked
+from ..graph.tape import Tape
+from ..outcomes.family import FamilyOutcome
+from ..priors.frame import Frame
 from ..priors.prior import Prior, Values
 from .variables import Variables
 
-
-def shifts(variables: Variables, names: Iterable[str]) -> dict[str, Array]:
-    """How far each given start lies from its prior's centre, on the unconstrained scale."""
-    point = variables.point
-    return {
-        name: prior.forward(point[name], point) - prior.center(point)
-        for name in names
-        if name in variables.start and (prior := variables.priors[name])
-    }
+_REACH = 0.3  # Of each prior's width: far enough to show, and near enough to stay in range.
+_LEAST_SHARE = 0.5  # Of that, for any one element, so that none is idle.
+_SATURATING = 0.5  # A change on a link's scale beyond which its inverse may flatten.
+_VISIBLE = (1e-12, 1e-3)  # A change in this range is real, but too small to show a shape.
+_SHRINK, _GROW = 7, 30  # Factors with no common power, so that the search cannot cycle.
+_MOST_GROWTHS, _MOST_TRIES = 8, 30  # They cover raw units from 1e-12 to 1e25.
+_UNCHANGED = 1e-11  # The relative change that rounding alone can make in an output,
+_SAME_SLOPE = 1e-8  # and in a Jacobian, which passes through more steps.
 
 
 def sized(expression: Expression, layout: tuple[int, ...]) -> Expression:
@@ -39,15 +38,11 @@ class Probe:
         self.priors = {name: p for name, p in variables.priors.items() if name in moving}
         self.roots = {n: matrices.diagonal(np.ones(p.size)) for n, p in self.priors.items()}
         self.frame = self.framed({})
-        self.rng = np.random.default_rng(0)
 
     def framed(self, changed: Values) -> Frame:
         point = {**self.variables.point, **changed}
         known = {name: value for name, value in point.items() if name not in self.priors}
-        return Frame(self.priors, known, self.roots, shifts(self.variables, self.priors), point)
-
-    def tape(self, outputs: Sequence[Expression]) -> Tape:
-        return Tape(outputs, self.graph.inputs)
+        return Frame(self.priors, known, self.roots, self.variables.shifts(self.priors), point)
 
     def flat(self, tape: Tape, values: Values) -> Array:
         outputs = tape(self.graph.by_input(values))
@@ -58,48 +53,54 @@ class Probe:
 
     def linearize(self, tape: Tape, deviations: Values, frame: Frame | None = None) -> list[Dual]:
         duals = (frame or self.frame).duals({**self.frame.zeros(), **deviations})
-        return tape.linearize(self.graph.by_input(duals))
+        return linearize(tape, self.graph.by_input(duals))
 
     @cached_property
     def generic(self) -> dict[str, Array]:
         """A random point where every variable has a visible effect and none saturates a link."""
-        forms = [o.form for o in self.variables.outcomes if o.form and o.form.link != "identity"]
-        bare = [f for f in forms if peeled(f.mean, f.link) is None]
-        linked = [
-            o.predictor(o.form.link) for o in self.variables.outcomes if o.form in bare and o.form
-        ]
-        every = self.tape(location_graphs(self.variables.outcomes))
-        tape, origin = self.tape(linked), self.at(self.tape(linked), {})
-        usable = np.isfinite(self.at(every, {}))
+        families = self.variables.of_kind(FamilyOutcome)
+        linked = self.graph.tape(o.predictor for o in families if not o.shows(o.form.link))
+        origin, usable = self.at(linked, {}), np.isfinite(self.at(self.locations, {}))
 
         def finite(deviations: Values) -> bool:
-            sound = np.isfinite(self.at(every, deviations))[usable].all()
-            return bool(sound and np.isfinite(self.at(tape, deviations)).all())
+            sound = np.isfinite(self.at(self.locations, deviations))[usable].all()
+            return bool(sound and np.isfinite(self.at(linked, deviations)).all())
 
-        deviations = {name: 0.3 * self._typical(prior) for name, prior in self.priors.items()}
-        if not linked and finite(deviations):
+        rng = np.random.default_rng(0)
+        deviations = {
+            name: _REACH * self._typical(prior, rng) for name, prior in self.priors.items()
+        }
+        if not linked.outputs and finite(deviations):
             return deviations
         for name in deviations:
-            for attempt in range(30):
+            for attempt in range(_MOST_TRIES):
                 alone = {name: deviations[name]}
-                change = np.abs(self.at(tape, alone) - origin).max(initial=0.0)
-                if not (change <= 0.5 and finite(alone)):
-                    deviations[name] /= 7
-                elif 1e-12 < change < 1e-3 and attempt < 8:
-                    deviations[name] *= 30
+                change = np.abs(self.at(linked, alone) - origin).max(initial=0.0)
+                if not (change <= _SATURATING and finite(alone)):
+                    deviations[name] /= _SHRINK
+                elif _VISIBLE[0] < change < _VISIBLE[1] and attempt < _MOST_GROWTHS:
+                    deviations[name] *= _GROW
                 else:
                     break
-        for _ in range(20):
+        for _ in range(_MOST_TRIES):
             if finite(deviations):
                 break
-            deviations = {name: each / 7 for name, each in deviations.items()}
+            deviations = {name: each / _SHRINK for name, each in deviations.items()}
         return deviations
 
-    def _typical(self, prior: Prior) -> Array:
+    @cached_property
+    def locations(self) -> Tape:
+        return self.graph.tape(
+            e for outcome in self.variables.outcomes for e in outcome.bare_locations
+        )
+
+    def _typical(self, prior: Prior, rng: np.random.Generator) -> Array:
         """A random deviation of about the prior's width, with no entry near zero."""
         widths = prior.widths(self.variables.point) if prior.elementwise else 1.0
-        sizes = np.broadcast_to(widths, prior.shape).ravel() * self.rng.uniform(0.5, 1, prior.size)
-        return np.asarray(sizes * self.rng.choice([-1, 1], prior.size))
+        sizes = np.broadcast_to(widths, prior.shape).ravel() * rng.uniform(
+            _LEAST_SHARE, 1, prior.size
+        )
+        return np.asarray(sizes * rng.choice([-1, 1], prior.size))
 
     def influences(self, tape: Tape, name: str, zeroed: Iterable[str] = ()) -> bool:
         """Whether moving ``name`` changes the outputs, with the ``zeroed`` variables at zero."""
@@ -108,19 +109,10 @@ class Probe:
             self.flat(tape, {**self.frame.values({**self.generic, name: deviation}), **zeros})
             for deviation in (self.generic[name], 0 * self.generic[name])
         )
-        return not np.allclose(one, other, rtol=1e-11, atol=0, equal_nan=True)
-
-
-def location_graphs(outcomes: Iterable[Outcome]) -> list[Expression]:
-    """The locations, behind their inverse link where that comes off, so as not to overflow."""
-    found = []
-    for outcome in outcomes:
-        inner = peeled(outcome.form.mean, outcome.form.link) if outcome.form else None
-        found += outcome.locations if inner is None else [inner]
-    return found
+        return not np.allclose(one, other, rtol=_UNCHANGED, atol=0, equal_nan=True)
 
 
 def same_block(one: list[Dual], other: list[Dual], name: str, size: int) -> bool:
-    direction = np.random.default_rng(0).uniform(0.5, 1, size)
-    first, second = (stacked(duals, name, size) @ direction for duals in (one, other))
-    return bool(np.abs(first - second).max() <= 1e-8 * np.abs(first).max())
+    direction = np.random.default_rng(0).uniform(_LEAST_SHARE, 1, size)
+    first, second = (block_of(duals, name, size) @ direction for duals in (one, other))
+    return bool(np.abs(first - second).max() <= _SAME_SLOPE * np.abs(first).max())

@@ -1,23 +1,30 @@
 """Which variables are fitted, held and shrunk, found by probing the graph and never by name."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
 from pymc.distributions import transforms
 from pytensor import scalar as ps
 
 from ...core.errors import ModelError
+from ..graph.given import resolve
 from ..graph.graph import flowing_into
-from ..graph.tape import Tape
+from ..outcomes.family import FamilyOutcome
+from ..outcomes.outcome import DensityOutcome
 from ..outcomes.reader import shared_parameters
-from ..priors.curved import Curved
 from .intercepts import choose_link, shifting
-from .probe import Probe, location_graphs, same_block
+from .probe import Probe, same_block
 from .variables import Variables
+
+_NUDGE = (0.1, 0.3)  # Of a multiplier, on its unconstrained scale: uneven, so that nothing cancels.
 
 
 @dataclass(frozen=True)
 class Roles:
+    """The variables, with their outcomes' links settled, and the part that each plays in a fit."""
+
+    variables: Variables
     fitted: list[str]
     shrunk: list[str]
     estimated: list[str]
@@ -33,83 +40,107 @@ class Roles:
     predictor_is_held: bool
     """Whether the held values change the predictor."""
 
+    @property
+    def moving(self) -> list[str]:
+        return [*self.fitted, *self.shrunk]
+
+    @property
+    def scaled(self) -> list[str]:
+        """The shrunk variables that take the common scale."""
+        return [name for name in self.shrunk if name not in self.own_scale]
+
+    def table(self) -> dict[str, tuple[str, str, int]]:
+        """Each variable's role, a word on how it is treated, and its number of elements."""
+        variables = self.variables
+        rows = dict.fromkeys(variables.graph.free, ("unused", "does not affect the likelihood"))
+        rows |= dict.fromkeys(variables.fixed, ("held", "given"))
+        rows |= dict.fromkeys(self.estimated, ("held", "marginal posterior mode"))
+        rows |= dict.fromkeys(self.at_median, ("held", "prior median"))
+        rows |= dict.fromkeys(self.fitted, ("fitted", "at its conditional maximum"))
+        for name in self.shrunk:
+            note = ", scale set by held values" if name in self.own_scale else ""
+            rows[name] = "shrunk", variables.priors[name].description + note
+        shown = variables.graph.shown_name
+        return {shown(name): (*row, variables.point[name].size) for name, row in rows.items()}
+
 
 def assign_roles(variables: Variables, shrink: Sequence[str] | str | None) -> Roles:
-    """Also settles each outcome's link and layout."""
-    graph, priors, outcomes = variables.graph, variables.priors, variables.outcomes
+    graph, priors = variables.graph, variables.priors
     named = [shrink] if isinstance(shrink, str) else shrink
-    insisted = {name for name in named or () if name in priors}
-    spread = variables.with_parents(p for prior in priors.values() for p in prior.spread_parents)
+    moving, multipliers = _moving(variables, {name for name in named or () if name in priors})
+    variables = _settled(variables, moving)
+    probe, held = Probe(variables, moving), set(priors) - moving
+    choices = [choose_link(probe, outcome) for outcome in variables.outcomes]
+    fitted = shifting(probe, [pair for choice in choices for pair in choice.predictors])
+    # A variable held for a prior's sake may be part of a mean as well.
+    multipliers |= _spread_parents(variables) & graph.reaching(probe.locations.outputs)
+    scales = {name: priors[name].spread_parents & held for name in moving}
+    for multiplier in sorted(multipliers):
+        for name in _scaled_by(probe, multiplier):
+            scales[name].add(multiplier)
+    if named is not None:
+        fitted = moving - _named_locations(variables, named, moving, fitted)
+    shrunk = moving - fitted or moving
+    local = {
+        scale
+        for name in shrunk
+        for scale in scales[name]
+        if priors[name].size > 1 and priors[scale].shape == priors[name].shape
+    }
+    in_predictor = multipliers.union(*(priors[name].parents & held for name in moving))
+    return Roles(
+        replace(variables, outcomes=[choice.outcome for choice in choices]),
+        fitted=variables.in_order(moving - shrunk),
+        shrunk=variables.in_order(shrunk),
+        estimated=variables.in_order(held - local),
+        at_median=variables.in_order(local),
+        noise=variables.in_order(held - variables.with_parents(in_predictor)),
+        own_scale={name for name in shrunk if scales[name]},
+        affine=all(choice.affine for choice in choices),
+        predictor_is_held=bool(variables.densities or in_predictor),
+    )
+
+
+def _spread_parents(variables: Variables) -> set[str]:
+    return variables.with_parents(
+        p for prior in variables.priors.values() for p in prior.spread_parents
+    )
+
+
+def _moving(variables: Variables, insisted: set[str]) -> tuple[set[str], set[str]]:
+    """The variables that say where outcomes lie, and those that only multiply some of them."""
+    graph, spread = variables.graph, _spread_parents(variables)
     if clash := sorted(insisted & spread):
         raise ModelError(
             f"shrink names `{clash[0]}`, which sets the spread of another prior and so must be "
             "held. Leave it out of shrink."
         )
-    _lay_out(variables)
-    probe = Probe(variables, set(priors) - spread)
-    locations = probe.tape(location_graphs(outcomes))
-    moving = variables.with_parents(graph.reaching(locations.outputs)) - spread
-    noisy = variables.with_parents(
-        graph.reaching(s for o in outcomes if o.form for s in o.form.shapes)
-    )
-    moving -= {name for name in moving & noisy if not probe.influences(locations, name)}
+    probe = Probe(variables, set(variables.priors) - spread)
+    moving = variables.with_parents(graph.reaching(probe.locations.outputs)) - spread
+    noisy = variables.with_parents(graph.reaching(variables.shapes))
+    moving -= {name for name in moving & noisy if not probe.influences(probe.locations, name)}
     moving -= _shapes_of_log_densities(variables)
-    multipliers = _multipliers(probe, locations, moving - insisted)
+    multipliers = _multipliers(probe, moving - insisted)
     moving = (moving - variables.with_parents(multipliers)) | insisted
     if not moving:
         raise ModelError(
             "The model has nothing to shrink: every free variable is a scale or shape, or is held. "
             "Give it a coefficient or a mean, or name a variable with shrink=[...]."
         )
-    for outcome in outcomes:
-        shapes = outcome.form.shapes if outcome.form else ()
-        suspects = variables.with_parents(graph.reaching(shapes)) & moving
-        if any(probe.influences(probe.tape(shapes), name) for name in sorted(suspects)):
-            outcome.form = None
-    _lay_out(variables)
-    for name in moving:
-        if isinstance(prior := priors[name], Curved):
-            prior.classify(variables.point)
-    probe = Probe(variables, moving)
-    linear = [choose_link(probe, outcome) for outcome in outcomes]
-    fitted = shifting(probe, [pair for _, pairs in linear for pair in pairs])
-    held = set(priors) - moving
-    # A variable held for a prior's sake may be part of a mean as well.
-    multipliers |= spread & graph.reaching(locations.outputs)
-    scales = {name: priors[name].spread_parents & held for name in moving}
-    for multiplier in sorted(multipliers):
-        for name in _scaled_by(probe, locations, multiplier):
-            scales[name].add(multiplier)
-    if named is not None:
-        fitted = moving - _named_locations(variables, named, moving, fitted)
-    elif fitted == moving:
-        fitted = set()
-    local = {
-        scale
-        for name in moving - fitted
-        for scale in scales[name]
-        if priors[scale].size == priors[name].size > 1 and priors[scale].shape == priors[name].shape
-    }
+    return moving, multipliers
 
-    def in_order(names: set[str]) -> list[str]:
-        return [name for name in priors if name in names]
 
-    return Roles(
-        fitted=in_order(fitted),
-        shrunk=in_order(moving - fitted),
-        estimated=in_order(held - local),
-        at_median=in_order(local),
-        noise=in_order(
-            held
-            - local
-            - variables.with_parents(multipliers | {p for n in moving for p in scales[n]})
-        ),
-        own_scale={name for name in moving - fitted if scales[name]},
-        affine=all(affine for affine, _ in linear),
-        predictor_is_held=any(o.form is None for o in outcomes)
-        or any(scales.values())
-        or bool(multipliers),
-    )
+def _settled(variables: Variables, moving: set[str]) -> Variables:
+    """With the ``moving`` priors classified, and no family left whose shapes would move."""
+    graph, point, probe = variables.graph, variables.point, Probe(variables, moving)
+    outcomes = []
+    for outcome in variables.outcomes:
+        suspects = variables.with_parents(graph.reaching(outcome.shapes)) & moving
+        moves = any(probe.influences(graph.tape(outcome.shapes), name) for name in sorted(suspects))
+        kind = outcome.as_density() if moves and isinstance(outcome, FamilyOutcome) else outcome
+        outcomes.append(kind.laid_out(graph, point))
+    priors = {n: p.classified(point) if n in moving else p for n, p in variables.priors.items()}
+    return replace(variables, outcomes=outcomes, priors=priors)
 
 
 def _shapes_of_log_densities(variables: Variables) -> set[str]:
@@ -117,43 +148,24 @@ def _shapes_of_log_densities(variables: Variables) -> set[str]:
 
     A Weibull's shape also enters its scale, when the model is written in terms of the mean.
     """
-    found = set()
-    for outcome in variables.outcomes:
-        by_row = any(not all(each.type.broadcastable) for each in outcome.locations)
-        if outcome.form is None and outcome.rv is not None and by_row:
-            found |= variables.graph.reaching(shared_parameters(outcome.rv))
-    return {
-        name
-        for name in found
-        if name in variables.priors
-        and variables.priors[name].free.transform
-        and variables.priors[name].size == 1
-    }
+    names = set()
+    for outcome in variables.of_kind(DensityOutcome):
+        if any(not all(each.type.broadcastable) for each in outcome.locations):
+            names |= variables.graph.reaching(shared_parameters(outcome.rv))
+    priors = (variables.priors[name] for name in variables.in_order(names))
+    return {prior.name for prior in priors if prior.free.transform and prior.size == 1}
 
 
-def _lay_out(variables: Variables) -> None:
-    graph, point = variables.graph, variables.point
-    for outcome in variables.outcomes:
-        if outcome.form is None:
-            outcome.layout = graph.evaluate(outcome.predictor(), point).shape
-            continue
-        outcome.layout = outcome.data.shape
-        if outcome.form.link == "softmax" and outcome.rv.owner.op.ndim_supp == 0:  # type: ignore[union-attr]
-            outcome.layout += graph.evaluate(outcome.form.mean, point).shape[-1:]
-
-
-def _multipliers(probe: Probe, locations: Tape, candidates: set[str]) -> set[str]:
+def _multipliers(probe: Probe, candidates: set[str]) -> set[str]:
     """The variables that act only by multiplying vectors centred at zero."""
-    variables = probe.variables
+    variables, locations = probe.variables, probe.locations
 
     def zero_centered(name: str) -> bool:
         prior = probe.priors[name]
-        plain = prior.free.transform is None or isinstance(
-            prior.free.transform, transforms.ZeroSumTransform
-        )
+        plain = isinstance(prior.free.transform, transforms.ZeroSumTransform | None)
         return (
             plain
-            and not prior.parents & set(probe.priors)
+            and prior.parents.isdisjoint(probe.priors)
             and not variables.prior_point[name].any()
         )
 
@@ -165,7 +177,7 @@ def _multipliers(probe: Probe, locations: Tape, candidates: set[str]) -> set[str
         if each.owner
         and isinstance(getattr(each.owner.op, "scalar_op", None), ps.Exp | ps.Softplus)
     ]
-    found = set()
+    multipliers = set()
     for name in sorted(candidates):
         others = vectors - {name}
         if zero_centered(name):
@@ -173,20 +185,20 @@ def _multipliers(probe: Probe, locations: Tape, candidates: set[str]) -> set[str
             others = {n for n in others if probe.priors[n].size > probe.priors[name].size}
             if not any(name in reached and not reached & others for reached in positive):
                 continue
-        if (
-            others
-            and not probe.influences(locations, name, others)
-            and probe.influences(locations, name)
-        ):
-            found.add(name)
-    return found
+        idle_without_them = others and not probe.influences(locations, name, others)
+        if idle_without_them and probe.influences(locations, name):
+            multipliers.add(name)
+    return multipliers
 
 
-def _scaled_by(probe: Probe, locations: Tape, multiplier: str) -> list[str]:
+def _scaled_by(probe: Probe, multiplier: str) -> list[str]:
+    """The moving variables whose effect changes with ``multiplier``."""
     prior, point = probe.variables.priors[multiplier], probe.variables.point
-    nudged = prior.forward(point[multiplier], point) + probe.rng.uniform(0.1, 0.3, prior.shape)
+    nudged = prior.forward(point[multiplier], point) + np.random.default_rng(0).uniform(
+        *_NUDGE, prior.shape
+    )
     frame = probe.framed({multiplier: prior.backward(nudged, point)})
-    pair = probe.linearize(locations, {}), probe.linearize(locations, {}, frame)
+    pair = probe.linearize(probe.locations, {}), probe.linearize(probe.locations, {}, frame)
     return [name for name in probe.priors if not same_block(*pair, name, probe.priors[name].size)]
 
 
@@ -198,7 +210,7 @@ def _named_locations(
         if name in graph.deterministics:
             behind = graph.reaching([graph.deterministics[name]]) & moving
             chosen |= behind - fitted or behind
-        elif variables.resolve(name, "shrink") in moving:
+        elif resolve(graph, name, "shrink") in moving:
             chosen.add(name)
         else:
             raise ModelError(

@@ -38,7 +38,7 @@ def power_scaling(
         "prior": sum(log_priors(job, posterior).values()),
         "likelihood": np.array(
             [
-                coordinates.likelihood(v).loglik(coordinates.eta(v))
+                coordinates.tapes.likelihood(v).loglik(coordinates.tapes.eta(v))
                 for v in rows_of(posterior.values)
             ]
         ),

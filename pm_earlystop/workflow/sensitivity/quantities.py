@@ -24,7 +24,7 @@ class Quantities:
         self.job, reading = job, job.reading
         shown = reading.shown(reading.variables.point)
         if wanted is None:
-            roles = reading.role_table()
+            roles = reading.roles.table()
             located = [name for name, (role, _, _) in roles.items() if role in ("fitted", "shrunk")]
             wanted = [n for n in located if shown[n].size <= _USUAL] or [
                 min(located, key=lambda n: shown[n].size)
@@ -54,7 +54,7 @@ class Quantities:
             )
 
     def _arrays(self, values: Mapping[str, Array]) -> list[xr.DataArray]:
-        shown = self.job.reading.shown_many(values, self.needed)  # type: ignore[arg-type]
+        shown = self.job.reading.shown.many(values, self.needed)  # type: ignore[arg-type]
         count = len(next(iter(values.values())))
         draws, arrays = self.job.labels.dataset(shown, draw=np.arange(count)), []
         for label, source in self.wanted.items():
@@ -72,6 +72,6 @@ class Quantities:
         if self.needed is None:
             parts = [each.to_numpy() for each in self._arrays(values)]
         else:
-            shown = self.job.reading.shown_many(values, self.needed)  # type: ignore[arg-type]
+            shown = self.job.reading.shown.many(values, self.needed)  # type: ignore[arg-type]
             parts = [shown[name] for name in self.needed]  # type: ignore[index]
         return np.hstack([part.reshape(len(part), -1) for part in parts], dtype=float)

@@ -12,8 +12,8 @@ from ...core.modes.newton import laplace
 from ...core.modes.scales import elpd_loo
 from ...core.posterior.hamiltonian import hamiltonian_draws
 from ...core.posterior.laplace import Draws, conditional_draws
+from ...model.posteriors.stand_ins import StandIns, stand_ins
 from ...model.problem.reading import Reading
-from ...model.rebuild.targets import Target
 from ..shared.draws import LEAST_ESS, MOST_PARETO_K, smoothed
 from .quantities import Quantities
 
@@ -45,7 +45,7 @@ class Sweeper:
     """Every prior gets the same random numbers, so that differences between them are smooth."""
 
     reading: Reading
-    target: Target
+    target: StandIns
     quantities: Quantities
     count: int
     seed: np.random.SeedSequence
@@ -54,8 +54,8 @@ class Sweeper:
     def of(
         cls, reading: Reading, quantities: Quantities, count: int, seed: np.random.SeedSequence
     ) -> "Sweeper":
-        target = Target(reading, reading.roles.shrunk)
-        if not target.reachable(held_free=False):
+        target = stand_ins(reading, reading.roles.shrunk, False)
+        if target is None:
             raise ModelError(
                 "Too many variables are fitted for a sensitivity study. Name more of them in "
                 "shrink."
@@ -67,7 +67,7 @@ class Sweeper:
         target, held = self.target, self.reading.held
         widths = np.ones(target.scaled.size)
         for name, scale in scales.items():
-            widths[target.shrunk_slices[name]] = scale
+            widths[target.coordinates.shrunk_slices[name]] = scale
         fit, rng = laplace(target.problem(held), widths), np.random.default_rng(self.seed)
         state, variance = fit.state, fit.precision.variance
         fitted, positions, log_ratios = conditional_draws(fit, self.count, rng, antithetic=True)

@@ -7,10 +7,10 @@ import xarray as xr
 from scipy import special
 
 from ...core.families import Normal
-from ...core.geometry.entropy import Entropy
 from ...core.linalg.matrices import Array
-from ...model.graph.tape import Tape
+from ...model.outcomes.family import FamilyOutcome
 from ...model.priors.frame import rows_of
+from ...model.reader import prior_of
 from ...results.labels import table
 from .draws import DRAW_BUDGET, Posterior
 from .job import Job
@@ -30,7 +30,7 @@ def posterior_group(job: Job, posterior: Posterior, names: list[str] | None = No
     drawn += [
         name for name, each in graph.deterministics.items() if not graph.reaching([each]) & unused
     ]
-    values = job.reading.shown_many(
+    values = job.reading.shown.many(
         posterior.values, [n for n in drawn if names is None or n in names]
     )
     return _by_chain(job, posterior, values)
@@ -45,23 +45,14 @@ def log_priors(job: Job, posterior: Posterior) -> dict[str, Array]:
         [] if posterior.scales is None else [n for n in roles.shrunk if n not in roles.own_scale]
     )
     own = [name for name in priors if name not in scaled]
-    tape = Tape([priors[name].log_prior for name in own], graph.inputs)
+    tape = graph.tape([priors[name].log_prior for name in own])
     columns = np.array([tape(graph.by_input(row)) for row in rows_of(posterior.values)], float)
     found.update(zip(own, columns.T, strict=True))
     for name in scaled:
         assert posterior.scales is not None
-        if isinstance(problem := reading.problem.geometry, Entropy):
-            part, pixels = reading.coordinates.shrunk_slices[name], posterior.values[name]
-            entropy = (
-                special.kl_div(pixels.reshape(posterior.count, -1), problem.center[part])
-                @ problem.weights[part]
-            )
-            found[name] = -entropy / posterior.scales**2
-            continue
-        white = reading.frame.whiten(name, posterior.values)[:, : priors[name].size]
-        found[name] = -np.sum(white**2, axis=1) / (2 * posterior.scales**2) - white.shape[
-            1
-        ] * np.log(posterior.scales)
+        found[name] = prior_of(reading).log_density(
+            reading, name, posterior.values, posterior.scales
+        )
     return {graph.hidden[n].shown_as if n in graph.hidden else n: v for n, v in found.items()}
 
 
@@ -83,8 +74,8 @@ def evaluate_draws(job: Job, posterior: Posterior, rng: np.random.Generator) -> 
     simulated: list[list[Array]] = []
     discrepancies = np.full((posterior.count, 2), np.nan)
     for i, values in enumerate(rows_of(posterior.values)):
-        likelihood = coordinates.likelihood(values) if reading.held.size else base
-        parts = likelihood.split(coordinates.eta(values))
+        likelihood = coordinates.tapes.likelihood(values) if reading.held.size else base
+        parts = likelihood.split(coordinates.tapes.eta(values))
         replicas = [b.family.sample(part, rng) for b, part in parts] if base.has_sampler else []
         if statistic:
             for column, ys in enumerate(([b.y for b, _ in parts], replicas)):
@@ -95,7 +86,14 @@ def evaluate_draws(job: Job, posterior: Posterior, rng: np.random.Generator) -> 
                 discrepancies[i, column] = sum(term.sum() for term in terms)
         if keep:
             pointwise.append([b.family.log_density(b.y, part) for b, part in parts])
-            simulated.append([o.as_data(y) for o, y in zip(outcomes, replicas, strict=False)])
+            simulated.append(
+                [
+                    o.as_data(y)[0]
+                    for o, y in zip(
+                        reading.variables.of_kind(FamilyOutcome), replicas, strict=False
+                    )
+                ]
+            )
     shown = posterior_group(job, posterior)
     if posterior.scales is not None:
         name = "prior_scale_" if "prior_scale" in shown.variables else "prior_scale"
@@ -109,10 +107,7 @@ def evaluate_draws(job: Job, posterior: Posterior, rng: np.random.Generator) -> 
             o.name: np.stack(each)
             for o, each in zip(outcomes, zip(*pointwise, strict=True), strict=True)
         }
-        logs = {
-            o.name: logs[o.name].reshape(-1, *(o.layout[:-1] if o.width else o.layout))
-            for o in outcomes
-        }
+        logs = {o.name: logs[o.name].reshape(-1, *o.row_shape) for o in outcomes}
         groups["log_likelihood"] = _by_chain(job, posterior, logs)
     if keep and base.has_sampler:
         replicas_by_name = {

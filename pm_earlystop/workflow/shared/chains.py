@@ -15,6 +15,7 @@ from arviz_stats.base import array_stats
 from ...core.errors import ModelError
 from ...core.linalg.matrices import Array
 from ...core.problem.curvature import Eigen
+from ...model.graph.given import aligned_draws
 from ...model.rebuild import models as surgery
 from .draws import CHAINS, DRAW_BUDGET, Posterior
 from .job import Job
@@ -109,7 +110,7 @@ def _from_chains(
         raise ModelError("posterior must have the dims `chain` and `draw`, as from pm.sample.")
     chains, length = group.sizes["chain"], group.sizes["draw"]
     shown = {
-        str(n): variables.aligned_draws(str(n), group[n])
+        str(n): aligned_draws(graph, str(n), group[n])
         for n in group.data_vars
         if n in names or graph.hidden
     }

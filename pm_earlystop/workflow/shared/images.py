@@ -7,7 +7,7 @@ import xarray as xr
 
 from ...core.linalg.matrices import Array
 from ...core.problem.state import Iterate
-from ...model.problem.entropic import is_image_model
+from ...model.geometries.entropy import is_image_model
 from ...results.labels import storable, text
 from .job import Job
 
@@ -15,10 +15,10 @@ from .job import Job
 def residual_group(job: Job, views: Mapping[str, Iterate]) -> dict[str, xr.Dataset]:
     """The data and the Pearson residuals of each view, in the data's shape, NaN where masked."""
     reading = job.reading
-    outcome, likelihood = reading.variables.outcomes[0], reading.problem.likelihood
+    likelihood = reading.problem.likelihood
     if not is_image_model(reading.variables) or not likelihood.has_chi2 or not likelihood.scalar:
         return {}
-    seen = _seen(job)
+    seen, outcome = _seen(job), reading.variables.observed[0]
 
     def placed(values: Array) -> Array:
         whole = np.full(seen.shape, np.nan, np.float32)
@@ -45,7 +45,7 @@ def residual_group(job: Job, views: Mapping[str, Iterate]) -> dict[str, xr.Datas
 def _seen(job: Job) -> Array:
     """Which pixels were observed, where PyMC has split the missing ones off."""
     graph, variables = job.reading.graph, job.reading.variables
-    outcome = variables.outcomes[0]
+    outcome = variables.observed[0]
     name = outcome.name.removesuffix("_observed")
     missing = f"{name}_unobserved"
     if missing not in graph.free:

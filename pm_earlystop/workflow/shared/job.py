@@ -13,12 +13,10 @@ from ...core.linalg.matrices import Array
 from ...core.path.choices import as_method, as_rules, watched
 from ...core.path.driver import Path, run
 from ...core.path.method import Method
-from ...core.path.methods.em import ExpectationMaximization
-from ...core.path.methods.flow import GradientFlow
 from ...model.graph.graph import ModelGraph
 from ...model.priors.prior import Values
-from ...model.problem.entropic import has_convolution, has_entropy_prior
-from ...model.problem.reading import Reading, graph_of
+from ...model.problem.reading import Reading
+from ...model.reader import graph_of, prior_of, read
 from ...results import tree
 from ...results.labels import Labels, storable, table, text
 from . import choices
@@ -80,25 +78,18 @@ class Job:
         )
         max_iter = None if max_iter is None else whole_number(max_iter, "max_iter", 0)
         seed = seed_from(options.get("random_seed"))
-        reading = Reading(
+        reading = read(
             model,
+            None if method is None else method.geometry,
             start=options.get("start"),
             shrink=options.get("shrink"),
             held=options.get("held"),
             potentials=options.get("potentials"),
             seed=seed,
-            estimated=estimated,
-            entropic=None if method is None else method.geometry == "entropy",
+            known=estimated,
         )
         if method is None:
-            # One full step of EM nearly solves a raking model, which would leave no path.
-            raking = has_entropy_prior(reading.variables) and not has_convolution(reading.variables)
-            step = 0.05 if raking else 1.0
-            method = (
-                ExpectationMaximization(step)
-                if reading.problem.geometry.name == "entropy"
-                else GradientFlow()
-            )
+            method = prior_of(reading).default_method(reading.variables)
         return cls(reading, options, seed, method, chosen, max_iter)
 
     @classmethod
@@ -174,7 +165,7 @@ class Job:
     def points(
         self, fitted: Array, positions: Array, names: Any = None, **leading: Any
     ) -> xr.Dataset:
-        values = self.reading.shown_many(self.reading.many(fitted, positions), names)
+        values = self.reading.shown.many(self.reading.many(fitted, positions), names)
         return self.labels.dataset(values, **leading)
 
     def settings(self) -> dict[str, Any]:
@@ -211,9 +202,9 @@ class Job:
     ) -> xr.DataTree:
         """``groups`` with what every result carries. ``extra`` are the verb's own settings."""
         reading, variables = self.reading, self.reading.variables
-        roles, start = reading.role_table(), reading.problem.start
+        roles, start = reading.roles.table(), reading.problem.start
         role, treatment, size = zip(*roles.values(), strict=True)
-        observed = {o.name: o.data for o in variables.outcomes if o.rv is not None}
+        observed = {o.name: o.data for o in variables.observed}
         common = {
             "roles": table(
                 {"role": text(role), "treatment": text(treatment), "size": size},

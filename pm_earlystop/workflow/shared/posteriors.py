@@ -14,8 +14,8 @@ from ...core.posterior.entropy import WARM_UP, entropy_draws
 from ...core.posterior.laplace import Draws, exact_draws, laplace_draws, laplace_misfit
 from ...core.problem.linear_gaussian import LinearGaussian, Quadratic
 from ...core.problem.problem import Problem
+from ...model.posteriors.stand_ins import StandIns, stand_ins
 from ...model.rebuild import models as surgery
-from ...model.rebuild.targets import Target, natural_draws
 from .chains import nuts_posterior, users_posterior
 from .draws import CHAINS, DRAW_BUDGET, Posterior, draw_count, resample, smoothed
 from .job import Job
@@ -43,7 +43,9 @@ def reference_posterior(job: Job, posterior: Any, draws: int | None, seed: int) 
     scaled = [name for name in reading.roles.shrunk if name not in reading.roles.own_scale]
     found = _exact(job, count, rng) if posterior in (None, "exact") else None
     if found is None and posterior in (None, "laplace"):
-        found = _laplace(job, Target(reading, scaled), count, rng, insist=posterior is not None)
+        found = _laplace(
+            job, stand_ins(reading, scaled, True), count, rng, insist=posterior is not None
+        )
     if found is None and posterior in ("exact", "laplace"):
         raise ModelError(
             f'posterior="{posterior}" cannot reach this model. Leave posterior out, or use "nuts".'
@@ -60,7 +62,7 @@ def own_posterior(
 ) -> Posterior:
     """The posterior of the user's own model, with its prior and likelihood raised to ``powers``."""
     reading = job.reading
-    found = _laplace(job, Target(reading, (), *powers), count, rng, insist=False)
+    found = _laplace(job, stand_ins(reading, (), True, powers), count, rng, insist=False)
     if found is None or found.failure:
         found = nuts_posterior(
             job, lambda centered: (surgery.tempered(reading, *powers, centered), None), count, rng
@@ -83,7 +85,10 @@ def _exact(job: Job, count: int, rng: np.random.Generator) -> Posterior | None:
         proper[coordinates.fitted_slices[name]] = not prior.flat
     draws = exact_draws(density, reading.marginal_mode.point, proper, count, rng)
     return Posterior(
-        "exact", natural_draws(coordinates, draws), {"ess": count}, scales=draws.scales
+        "exact",
+        coordinates.natural(draws.held, draws.fitted, draws.positions),
+        {"ess": count},
+        scales=draws.scales,
     )
 
 
@@ -114,9 +119,9 @@ def _entropic(job: Job, problem: Problem, draws: int | None, rng: np.random.Gene
 
 
 def _laplace(
-    job: Job, target: Target, count: int, rng: np.random.Generator, insist: bool
+    job: Job, target: StandIns | None, count: int, rng: np.random.Generator, insist: bool
 ) -> Posterior | None:
-    if not target.reachable(held_free=True):
+    if target is None:
         return None
     held, mode, spread, warm = job.reading.held, np.zeros(0), np.zeros(0), None
     scale_prior = job.reading.marginal.scale_prior if target.scaled.any() else None

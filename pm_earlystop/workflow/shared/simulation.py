@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from ...core.checks.replicates import Experiment, NoiseEstimator, Outcome, reestimable
+from ...core.checks.replicates import Experiment, NoiseEstimator, Reruns, reestimable
 from ...core.errors import ModelError
 from ...core.families import Binomial, Gamma, NegativeBinomial, Normal, Poisson
 from ...core.linalg.matrices import Array
@@ -16,8 +16,8 @@ from ...core.modes.marginal import GaussianMarginal
 from ...core.parallel import gather
 from ...core.path.driver import Path
 from ...core.problem.likelihood import Likelihood
+from ...model.outcomes.family import FamilyOutcome
 from ...model.priors.frame import rows_of
-from ...model.priors.prior import Values
 from .job import Job
 from .runtime import progress, stream
 
@@ -54,22 +54,13 @@ def default_replicates(plan: Experiment, path: Path) -> int:
     return 0 if work > 3e11 else int(np.clip(1.2e10 // work, 20, 200))
 
 
-def true_values(job: Job, truth: Any) -> dict[str, Array]:
-    """Every free variable at the truth. Held ones that it leaves out keep their held values."""
-    reading = job.reading
-    given = reading.variables.checked(truth, "truth")
-    if missing := [n for n in (*reading.roles.fitted, *reading.roles.shrunk) if n not in given]:
-        raise ModelError(
-            f"truth has no value for `{missing[0]}`. Give one for every fitted and shrunk variable."
-        )
-    return {**reading.frame.known, **given}
-
-
 def outside_truth(job: Job, means: Mapping[str, Any]) -> tuple[Array, float]:
     """The predictor of a truth given as means, and the least loss that the model can reach."""
     reading, parts = job.reading, []
     problem, blocks = reading.problem, []
-    for outcome, block in zip(reading.variables.outcomes, problem.likelihood.blocks, strict=True):
+    for outcome, block in zip(
+        reading.variables.of_kind(FamilyOutcome), problem.likelihood.blocks, strict=True
+    ):
         linear = type(block.family) in (Normal, Binomial, Poisson, NegativeBinomial, Gamma)
         if (
             outcome.name not in means
@@ -99,18 +90,11 @@ def outside_truth(job: Job, means: Mapping[str, Any]) -> tuple[Array, float]:
     return eta, float(problem.likelihood.divergence(eta[None], nearest.eta[None])[0, 0])
 
 
-def true_predictor(job: Job, values: Values) -> Array:
-    """The predictor at ``values``, with the noise held: fits are judged on location alone."""
-    reading = job.reading
-    noise = {name: reading.frame.known[name] for name in reading.roles.noise}
-    return reading.coordinates.eta({**values, **noise})
-
-
 @dataclass
 class Replicates:
     """``outcome`` has one entry a replicate, NaN where that failed or was never run."""
 
-    outcome: Outcome
+    outcome: Reruns
     curves: list[dict[str, Array]]
     errors: list[str]
     finished: Array
@@ -136,11 +120,11 @@ def run_replicates(
     seeds = stream(seed, "replicates").spawn(len(rows))
     tasks = [(rows[piece], noises[piece], seeds[piece]) for piece in pieces]
     predictor, noise = (
-        reading.coordinates.eta,
+        reading.coordinates.tapes.eta,
         {n: reading.frame.known[n] for n in reading.roles.noise},
     )
 
-    def simulate(task: tuple[list[Any], Array, list[Any]]) -> Outcome:
+    def simulate(task: tuple[list[Any], Array, list[Any]]) -> Reruns:
         etas = [predictor({**row, **noise}) if outside is None else outside for row in task[0]]
         return plan(np.stack(etas), *task[1:])
 

@@ -1,0 +1,139 @@
+"""The contract of a term of the likelihood, and the two kinds that have no family."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pymc as pm
+from pymc.pytensorf import rewrite_pregrad
+
+from ...core import families
+from ...core.linalg.matrices import Array
+from ...core.problem.likelihood import Block
+from ..graph.graph import Expression, ModelGraph, substitute
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome(ABC):
+    """A term of the likelihood. The defaults are for one known only by its log-density."""
+
+    name: str
+    locations: Sequence[Expression]
+    """The parameters whose variables are not merely noise."""
+    layout: tuple[int, ...] = field(default=(), kw_only=True)
+    """The shape of the predictor."""
+
+    @property
+    @abstractmethod
+    def description(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def source(self) -> Expression:
+        """Its variable in the graph."""
+
+    @property
+    @abstractmethod
+    def log_density(self) -> Expression:
+        """PyMC's own."""
+
+    @cached_property
+    def predictor(self) -> Expression:
+        return rewrite_pregrad(substitute(self.log_density, {}))
+
+    @property
+    def shapes(self) -> Sequence[Expression]:
+        """The parameters that its family holds fixed."""
+        return ()
+
+    @property
+    def bare_locations(self) -> Sequence[Expression]:
+        """The locations, behind their inverse link where that comes off, so as not to overflow."""
+        return self.locations
+
+    @property
+    def data_users(self) -> Sequence[Expression]:
+        """Where to look for data that are not finite."""
+        return [*self.locations, *self.shapes]
+
+    @property
+    def range_score(self) -> Expression | None:
+        """A number that is finite only with the parameters in range, and greater well inside it."""
+        return None
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        """The shape of its pointwise log-likelihood."""
+        return self.layout
+
+    def laid_out(self, graph: ModelGraph, point: Mapping[str, Array]) -> Self:
+        return replace(self, layout=graph.evaluate(self.predictor, point).shape)
+
+    def flat_predictor(self, eta: Array) -> Array:
+        return np.ravel(eta)
+
+    def block(self, shapes: Sequence[Array]) -> Block:
+        """The core's view of it, at these values of its `shapes`."""
+        return Block(self.name, families.LogDensity(), np.zeros(int(np.prod(self.layout))))
+
+    def check(self, shapes: Sequence[Array]) -> None:  # noqa: B027
+        """Refuse outcomes that their distribution cannot produce."""
+
+
+@dataclass(frozen=True, eq=False)
+class PotentialOutcome(Outcome):
+    """A Potential that belongs to the likelihood."""
+
+    term: Expression
+
+    @property
+    def description(self) -> str:
+        return f"{self.name} (a Potential)"
+
+    @property
+    def source(self) -> Expression:
+        return self.term
+
+    @property
+    def log_density(self) -> Expression:
+        return self.term
+
+    @property
+    def data_users(self) -> Sequence[Expression]:
+        return [self.term]
+
+
+@dataclass(frozen=True, eq=False)
+class ObservedOutcome(Outcome):
+    """An observed variable."""
+
+    rv: Expression
+    data: Array
+
+    @property
+    def distribution(self) -> str:
+        kind = type(self.rv.owner.op).__name__
+        return kind.removesuffix("RV").removeprefix("Earlystop").lstrip("_")
+
+    @property
+    def source(self) -> Expression:
+        return self.rv
+
+    @property
+    def log_density(self) -> Expression:
+        return pm.logp(self.rv, self.data, warn_rvs=False)
+
+
+class DensityOutcome(ObservedOutcome):
+    """An observed variable whose distribution has no family."""
+
+    @property
+    def description(self) -> str:
+        return f"{self.name} ({self.distribution}, by its log-density)"
+
+    @property
+    def range_score(self) -> Expression:
+        return self.predictor.sum()

@@ -1,0 +1,1 @@
+"""The posteriors of a model, in the forms from which the core draws."""

@@ -1,0 +1,135 @@
+"""The model as a family of `Problem`s, indexed by its held values."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import linalg
+
+from ...core import families
+from ...core.linalg import matrices
+from ...core.linalg.matrices import Array
+from ...core.problem.likelihood import Likelihood
+from ...core.problem.predictors import Affine, Predictor
+from ...core.problem.problem import Geometry, Problem
+from ..priors.prior import Values
+from .coordinates import Coordinates
+from .predictor import GraphPredictor
+
+_NUDGE = 0.5  # Of a held value, to see whether it scales every row's noise alike,
+_ALIKE = 1e-12  # which it does if the factors differ by no more than rounding.
+_COLLINEAR = 1e-9  # The relative singular value below which fitted columns are the same column.
+_FLAT_WIDTH = 1e6  # Times any other's: a flat prior takes all of an effect that it shares.
+
+
+def _expanded(coordinates: Coordinates, held: Array) -> Predictor:
+    predictor = GraphPredictor(coordinates, coordinates.frame(held))
+    if not coordinates.roles.affine:
+        return predictor
+    return Affine(*predictor.expand(np.zeros(predictor.n_fitted), np.zeros(predictor.n_shrunk)))
+
+
+def fixed_design(coordinates: Coordinates) -> Predictor | None:
+    """The predictor, if it is one matrix whatever the held values."""
+    roles = coordinates.roles
+    return (
+        _expanded(coordinates, coordinates.initial)
+        if roles.affine and not roles.predictor_is_held
+        else None
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Problems:
+    """One problem for each vector of held values. It is the core's `Hyperparameters`."""
+
+    coordinates: Coordinates
+    design: Predictor | None
+    geometry: Geometry
+    seed: int
+    rows: Array | None = field(default=None, kw_only=True)
+    """If given, the likelihood is that of these rows alone."""
+
+    @property
+    def scaled(self) -> Array:
+        return self.coordinates.scaled
+
+    def log_prior(self, held: Array) -> float:
+        return self.coordinates.held_log_prior(held)
+
+    def likelihood(self, held: Array) -> Likelihood:
+        return self.coordinates.tapes.likelihood(self.coordinates.held_values(held))
+
+    def problem(self, held: Array) -> Problem:
+        predictor = self.design or _expanded(self.coordinates, held)
+        problem = self.geometry.problem(predictor, self.likelihood(held), self.seed)
+        return problem if self.rows is None else problem.take(self.rows)
+
+    def _sigmas(self, held: Array) -> Array:
+        pairs = self.coordinates.tapes.shapes(self.coordinates.held_values(held))
+        return np.concatenate([np.ravel(shapes[0]) for _, shapes in pairs], dtype=float)
+
+    def noise(self, held: Array) -> float:
+        return float(self._sigmas(held)[0])
+
+    @cached_property
+    def noise_only(self) -> bool:
+        initial = self.coordinates.initial
+        if self.design is None or initial.size > 1:
+            return False
+        likelihood = self.likelihood(initial)
+        if initial.size == 0:
+            return likelihood.quadratic
+        if not all(isinstance(block.family, families.Normal) for block in likelihood.blocks):
+            return False
+        ratio = self._sigmas(initial + _NUDGE) / self._sigmas(initial)
+        return bool(np.allclose(ratio, ratio[0], rtol=_ALIKE, atol=0))
+
+    def changed(self, flat_widths: Values, basis: Array | None = None) -> Self:
+        basis = self.coordinates.basis if basis is None else basis
+        coordinates = self.coordinates.changed(flat_widths, basis)
+        return replace(self, coordinates=coordinates, design=fixed_design(coordinates))
+
+    def identified(self, held: Array) -> Self:
+        """With the fitted variables that the likelihood cannot tell apart split by their priors."""
+        coordinates, count = self.coordinates, len(self.coordinates.basis)
+        if count <= 1:
+            return self
+        problem = self.problem(held)
+        zeros = np.zeros(count), np.zeros(problem.predictor.n_shrunk)
+        jacobian, root = (
+            problem.predictor.jacobian(*zeros),
+            problem.likelihood.root(problem.predictor(*zeros)),
+        )
+        columns = matrices.scale_rows(root, jacobian.fitted)
+        if jacobian.information is not None:
+            columns = np.vstack([columns, jacobian.fitted])
+        norms = np.linalg.norm(columns, axis=0)
+        norms[norms == 0] = 1.0
+        null = (
+            linalg.null_space(np.linalg.qr(columns / norms, mode="r"), _COLLINEAR) / norms[:, None]
+        )
+        if null.size == 0:
+            return self
+        widths = np.ones(count)
+        for name, part in coordinates.fitted_slices.items():
+            if name in coordinates.null or coordinates.priors[name].flat:
+                widths[part] = _FLAT_WIDTH * norms.max() / norms[part].min()
+        involved = np.abs(null * norms[:, None]).max(axis=1) > _COLLINEAR
+        shared = linalg.null_space((null / widths[:, None] ** 2)[involved].T, 0.0)
+        basis = np.hstack([np.eye(count)[:, ~involved], np.eye(count)[:, involved] @ shared])
+        return self.changed(coordinates.flat_widths, basis)
+
+    def with_flat_metric(self, held: Array) -> Self:
+        """With one observation's worth, the variance ``n / H_jj``, for each flat prior."""
+        coordinates = self.coordinates
+        flat = {
+            n: part for n, part in coordinates.shrunk_slices.items() if coordinates.priors[n].flat
+        }
+        if not flat:
+            return self
+        problem = (self.changed({}) if coordinates.flat_widths else self).problem(held)
+        widths = np.sqrt(problem.likelihood.rows / problem.start.information.diagonal)
+        widths = np.where(np.isfinite(widths), widths, 1.0)
+        return self.changed({name: widths[part] for name, part in flat.items()})

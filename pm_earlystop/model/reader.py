@@ -1,0 +1,62 @@
+"""Reading a user's model, through stages of which none changes an earlier one."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pymc as pm
+
+from ..core.errors import ModelError
+from .geometries import GEOMETRIES
+from .geometries.prior import CenteredPrior
+from .graph.bambi import bambi_graph, is_bambi
+from .graph.copying import copy_model
+from .graph.graph import ModelGraph
+from .problem.reading import Reading
+from .problem.start_checks import check_data
+from .roles.variables import read_variables
+
+
+def graph_of(model: Any) -> ModelGraph:
+    """The graph of a PyMC or Bambi model, or of the enclosing ``with`` block's."""
+    if isinstance(model, ModelGraph):
+        return model
+    if is_bambi(model):
+        return bambi_graph(model)
+    if model is None:
+        model = pm.Model.get_context(error_if_none=False)
+        if model is None:
+            raise ModelError("No model was given. Pass one, or call this inside `with model:`.")
+    if not isinstance(model, pm.model.core.BaseModel):
+        raise ModelError(f"Expected a PyMC or Bambi model, not a {type(model).__name__}.")
+    return copy_model(model)
+
+
+def read(
+    model: Any,
+    geometry: str | None = "normal",
+    *,
+    start: Mapping[str, Any] | None = None,
+    shrink: Sequence[str] | str | None = None,
+    held: Mapping[str, Any] | None = None,
+    potentials: str | Mapping[str, str] | None = None,
+    seed: int = 0,
+    known: Mapping[str, Any] | None = None,
+) -> Reading:
+    """The graph, variables, roles, coordinates, held values and problem of ``model``.
+
+    With no ``geometry``, the model decides. ``known`` values of held variables are not estimated.
+    """
+    variables = read_variables(graph_of(model), start, held, potentials)
+    check_data(variables)
+    if geometry is None:
+        suited = (
+            n
+            for n, prior in GEOMETRIES.items()
+            if shrink is None and prior.is_default_for(variables)
+        )
+        geometry = next(suited, "normal")
+    return GEOMETRIES[geometry].read(variables, shrink, seed, known)
+
+
+def prior_of(reading: Reading) -> CenteredPrior:
+    return GEOMETRIES[reading.problem.geometry.name]
