@@ -53,6 +53,6 @@ from .workflow.raking.verbs import rake as rake
 from .workflow.raking.verbs import rake_weights as rake_weights
 from .workflow.raking.verbs import raking_model as raking_model
 from .workflow.sensitivity.study import sensitivity as sensitivity
-from .workflow.shared.job import Options as Options
+from .workflow.shared.settings import Options as Options
 from .workflow.stream import Stream as Stream
 from .workflow.tradeoff import tradeoff as tradeoff

@@ -12,17 +12,44 @@ import cloudpickle
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-_SHIPMENTS = 64
-"""Most pieces that the tasks are sent in, since each carries a copy of the problem."""
+from .errors import ModelError
+
+_SHIPMENTS = 64  # Most pieces that the tasks are sent in, since each carries a copy of the problem.
 
 
 @dataclass
-class Harvest[T]:
-    """Results and failures, by the index of their task."""
+class Gathered[T]:
+    """The results and failures of ``count`` tasks, by their index."""
 
+    count: int
     results: dict[int, T] = field(default_factory=dict)
     failures: dict[int, str] = field(default_factory=dict)
     interrupted: bool = False
+
+    @property
+    def status(self) -> dict[str, Any]:
+        """The attributes of a result made from these."""
+        partial = self.interrupted or len(self.results) < self.count
+        return {
+            "status": "interrupted" if self.interrupted else "finished",
+            "partial": int(partial),
+        }
+
+    def trouble(self, tasks: str) -> str | None:
+        """What went wrong, if anything did, with ``tasks`` as the word for them."""
+        parts = []
+        if self.interrupted:
+            parts.append(f"Interrupted with {len(self.results)} of {self.count} {tasks} finished.")
+        if self.failures:
+            first = self.failures[min(self.failures)]
+            parts.append(
+                f"{len(self.failures)} of {self.count} {tasks} failed, the first with {first}"
+            )
+        return " ".join(parts) or None
+
+    def require_any(self, tasks: str) -> None:
+        if not self.results:
+            raise KeyboardInterrupt if self.interrupted else ModelError(self.trouble(tasks))
 
 
 @cache
@@ -36,7 +63,7 @@ def single_threaded() -> AbstractContextManager[Any]:
 
 
 def one_thread_pool() -> AbstractContextManager[Any]:
-    """NumPy's and SciPy's wheels each bring a BLAS, whose idle threads slow the other's."""
+    """One thread for SciPy's own BLAS, whose idle threads would slow NumPy's."""
     return _scipys_blas().limit(limits=1)
 
 
@@ -44,7 +71,7 @@ def one_thread_pool() -> AbstractContextManager[Any]:
 def _scipys_blas() -> ThreadpoolController:
     libraries = [each.filepath for each in _controller().lib_controllers]
     return _controller().select(
-        filepath=[path for path in libraries if Path(path).parent.name == "scipy.libs"]
+        filepath=[p for p in libraries if Path(p).parent.name == "scipy.libs"]
     )
 
 
@@ -66,16 +93,16 @@ def gather[T](
     tasks: Sequence[Any],
     executor: Executor | None = None,
     advance: Callable[[int], None] = lambda count: None,
-) -> Harvest[T]:
+) -> Gathered[T]:
     """Apply ``function`` to each task.
 
     A task that raises is recorded as a failure. Tasks lost with a worker are run here.
     Ctrl-C keeps what is finished.
     """
-    harvest: Harvest[T] = Harvest()
+    gathered = Gathered[T](len(tasks))
 
     def keep(index: int, succeeded: bool, value: Any) -> None:
-        (harvest.results if succeeded else harvest.failures)[index] = value
+        (gathered.results if succeeded else gathered.failures)[index] = value
         advance(1)
 
     futures: dict[Future[Any], range] = {}
@@ -97,10 +124,10 @@ def gather[T](
                 for index, outcome in zip(futures[future], outcomes, strict=True):
                     keep(index, *outcome)
             for index, task in enumerate(tasks):
-                if index not in harvest.results and index not in harvest.failures:
+                if index not in gathered.results and index not in gathered.failures:
                     keep(index, *_attempt(function, task))
         except KeyboardInterrupt:
-            harvest.interrupted = True
+            gathered.interrupted = True
             for future in futures:
                 future.cancel()
-    return harvest
+    return gathered

@@ -55,7 +55,9 @@ def build(
 def extended(dt: xr.DataTree, groups: Mapping[str, xr.Dataset], **attrs: Any) -> xr.DataTree:
     """A new tree with more groups."""
     kept = {name: child.to_dataset() for name, child in dt.children.items()}
-    return xr.DataTree.from_dict({"/": xr.Dataset(attrs=dt.attrs | attrs), **kept, **groups})
+    longer = xr.DataTree.from_dict({"/": xr.Dataset(attrs=dt.attrs | attrs), **kept, **groups})
+    longer.encoding = dt.encoding
+    return longer
 
 
 def settings_of(dt: xr.DataTree) -> dict[str, Any]:

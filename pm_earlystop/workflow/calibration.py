@@ -7,15 +7,23 @@ from typing import Any, Unpack
 import numpy as np
 import xarray as xr
 
+from ..core.checks.replicates import (
+    LINKS_OF_MEANS,
+    MOST_REPLICATES,
+    approximation,
+    column,
+    true_error,
+)
 from ..core.checks.verdicts import error_curve
 from ..core.errors import ModelError
-from ..core.linalg.matrices import Array
+from ..core.linalg.matrices import TINY, Array
 from ..model.reader import graph_of
 from ..results.labels import table, text
-from .shared import simulation
-from .shared.job import Job, Options
+from .shared.job import Job
 from .shared.posteriors import reference_posterior
 from .shared.runtime import public, warn, whole_number
+from .shared.settings import Options
+from .shared.simulation import experiment, run_replicates
 
 
 @public
@@ -74,91 +82,73 @@ def calibrate(
     >>> bool(pes.summary(dt).loc["chi2_adjusted", "regret"] < 1.15)
     True
     """
-    count = whole_number(replicates, "replicates", 1, simulation.MOST_REPLICATES)
+    count = whole_number(replicates, "replicates", 1, MOST_REPLICATES)
     if not 0 < scale < np.inf:
         raise ModelError(f"scale must be a positive number, not {scale!r}.")
     graph = graph_of(model)
     means = {name: truth[name] for name in graph.observed if truth is not None and name in truth}
     if truth is not None and means:
         truth = {name: truth[name] for name in truth if name not in means}
-    job = Job.create(graph, options, method, stop, max_iter, estimated=truth)
-    outside, approximation = simulation.outside_truth(job, means) if means else (None, 0.0)
-    for outcome in job.reading.variables.outcomes:
-        if (
-            outcome in job.reading.variables.densities
-            or not job.reading.problem.likelihood.has_sampler
-        ):
+    job = Job.create(graph, options, method, stop, max_iter, known=truth)
+    reading, seed = job.reading, job.settings.seed
+    for block in job.problem.likelihood.blocks:
+        if not block.family.has_sampler:
             raise ModelError(
-                f"`{outcome.name}` is known only by its log-density, so its data cannot be "
+                f"`{block.name}` is known only by its log-density, so its data cannot be "
                 "simulated. Use learning_curve, or a distribution from the supported families."
             )
+    outside, least_possible = _outside_truth(job, means) if means else (None, 0.0)
     attrs: dict[str, Any] = {"truth": "given", "fixed_scale": float(scale)}
     if truth is None:
-        draws = reference_posterior(job, posterior, None, job.seed)
+        draws = reference_posterior(job, posterior, None, seed)
         attrs |= {"truth": "posterior", "reference": draws.route, **draws.diagnostics}
         if draws.failure:
             warn(
                 "The truths come from a reference posterior that cannot be trusted: "
                 f"{draws.failure}. Pass truth= or posterior=."
             )
-        picks = np.linspace(0, draws.count - 1, count).astype(int)
-        truths = {name: each[picks] for name, each in draws.values.items()}
+        truths = draws.spaced(count)
     else:
         values = (
-            job.reading.coordinates.held_values(job.reading.held)
-            if means
-            else job.reading.true_values(truth)
+            reading.coordinates.held_values(reading.held) if means else reading.true_values(truth)
         )
         truths = {name: np.broadcast_to(v, (count, *np.shape(v))) for name, v in values.items()}
-    found = simulation.run_replicates(
-        job, simulation.experiment(job, scale), truths, job.seed, executor, outside
+    reruns = run_replicates(job, experiment(job, scale), truths, seed, executor, outside)
+    reruns.require_any("replicates")
+    warn(reruns.trouble("replicates"))
+    names = [name for name in next(iter(reruns.results.values())).fits if name != "mle"]
+    loss, at_maximum = column(reruns, names, "loss"), column(reruns, ["mle"], "loss")[0]
+    least = np.array(
+        [reruns.results[i].losses.min() if i in reruns.results else np.nan for i in range(count)]
     )
-    message = simulation.trouble(found)
-    if not found.finished.any():
-        raise KeyboardInterrupt if found.interrupted else ModelError(str(message))
-    if message:
-        warn(message)
-    at_maximum = found.outcome.pop("mle")["loss"]
-    least = np.full(count, np.nan)
-    least[found.finished] = [curve["loss"].min() for curve in found.curves]
-
-    def column(key: str, absent: Any = np.nan) -> Array:
-        return np.stack([each.get(key, np.full(count, absent)) for each in found.outcome.values()])
-
-    loss = column("loss")
     columns = {
-        "iteration": column("iteration"),
-        "reached": (column("reached", 1.0) > 0) & found.finished,
-        "prior_scale": column("prior_scale"),
+        "iteration": column(reruns, names, "iteration"),
+        "reached": column(reruns, names, "reached") > 0,
+        "prior_scale": column(reruns, names, "prior_scale"),
         "loss": loss,
-        "regret": np.maximum(loss, 1e-300) / np.maximum(least, 1e-300),
+        "regret": np.maximum(loss, TINY) / np.maximum(least, TINY),
         "excess": loss - least,
         "optimization_error": loss - at_maximum,
     }
-    calibration = table(columns, rule=text(list(found.outcome)), replicate=np.arange(count))
-    calibration["estimation_error"] = "replicate", at_maximum - approximation
-    calibration["approximation_error"] = approximation
-    calibration["finished"] = "replicate", found.finished
-    calibration["error"] = "replicate", text(found.errors)
-    groups = {
-        "calibration": calibration.assign_attrs(attrs),
-        "true_error": _true_error(found.curves),
-    }
-    status = "interrupted" if found.interrupted else "finished"
-    return job.result(
-        groups, {"replicates": count}, status=status, partial=int(not found.finished.all())
-    )
+    calibration = table(columns, rule=text(names), replicate=np.arange(count))
+    calibration["estimation_error"] = "replicate", at_maximum - least_possible
+    calibration["approximation_error"] = least_possible
+    calibration["finished"] = "replicate", [i in reruns.results for i in range(count)]
+    calibration["error"] = "replicate", text([reruns.failures.get(i, "") for i in range(count)])
+    iterations, losses = true_error(reruns)
+    curve = table(error_curve(losses), iteration=iterations)
+    groups = {"calibration": calibration.assign_attrs(attrs), "true_error": curve}
+    return job.result(groups, {"replicates": count}, **reruns.status)
 
 
-def _true_error(curves: list[dict[str, Array]]) -> xr.Dataset:
-    """The loss against iteration, as far as half of the replicates' paths go."""
-    grid = sorted((curve["iteration"] for curve in curves), key=lambda each: each[-1])[
-        len(curves) // 2
-    ]
-    grid = (
-        grid[np.unique(np.geomspace(1, grid.size, 300).round().astype(int) - 1)]
-        if grid.size > 300
-        else grid
-    )
-    losses = np.stack([np.interp(grid, curve["iteration"], curve["loss"]) for curve in curves])
-    return table(error_curve(losses), iteration=grid)
+def _outside_truth(job: Job, means: Mapping[str, Any]) -> tuple[Array, float]:
+    outcomes = job.reading.variables.observed
+    for outcome, block in zip(outcomes, job.problem.likelihood.blocks, strict=True):
+        fits = outcome.name in means and np.shape(means[outcome.name]) == outcome.data.shape
+        if not (fits and type(block.family) in LINKS_OF_MEANS):
+            raise ModelError(
+                f"truth must give a mean of shape {outcome.data.shape} for `{outcome.name}`, which "
+                "must be a Normal, logistic or log-linear outcome. Otherwise give the truth as "
+                "values of the free variables."
+            )
+    return approximation(job.problem, [np.ravel(means[o.name]).astype(float) for o in outcomes])

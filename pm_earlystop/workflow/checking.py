@@ -7,25 +7,24 @@ from typing import Any, Unpack
 import numpy as np
 import xarray as xr
 
-from ..core.checks.verdicts import BAND, error_curve, judge
-from ..core.linalg.matrices import Array
+from ..core.checks.replicates import MOST_REPLICATES, QUANTILES, Rerun, stop_p_values
+from ..core.checks.verdicts import Judgement, error_curve, judge, losses_under, unjudgeable
+from ..core.parallel import Gathered
 from ..core.path.driver import Path
+from ..core.posterior.weights import BAND
 from ..model.priors.frame import rows_of
 from ..results.labels import table, text
 from ..results.tree import extended
-from .comparison import comparison_groups
-from .fitting import fit_result
-from .shared import simulation
-from .shared.arviz_groups import evaluate_draws
-from .shared.draws import Posterior
-from .shared.job import Job, Options
-from .shared.posteriors import reference_posterior
-from .shared.runtime import Seed, public, seed_from, stream, warn, whole_number
+from .shared.groups import comparison_groups, fit_result
+from .shared.job import Job
+from .shared.posteriors import arviz_groups, reference_posterior
+from .shared.runtime import Seed, public, seed_for, seed_from, warn, whole_number
+from .shared.settings import Options
+from .shared.simulation import experiment, run_replicates
 
-LOSS_ROWS = 30_000
-"""Beyond this many rows, the loss is summed over a random subset and scaled up."""
-MOST_JUDGED = 300
-MOST_DRAWS = 100_000
+_MOST_JUDGED = 300  # Iterates: more than a plot can show.
+_LEAST_DRAWS, _MOST_DRAWS = 20, 100_000  # One for each end of a band, and 100 times the usual.
+_OPTIONAL_GROUPS = ("error_curve", "discrepancy", "log_likelihood", "posterior_predictive")
 
 
 @public
@@ -63,10 +62,13 @@ def study(
     job = Job.create(model, options, method, stop, max_iter)
     path = job.run(everything=True)
     dt = fit_result(job, path, everything=True)
+    warn(dt.attrs.get("message"))
     try:
         if path.ending != "interrupted":
             dt = extended(dt, comparison_groups(job, path))
-            return _checked(dt, job, path, posterior, draws, replicates, truth, job.seed, executor)
+            return _checked(
+                dt, job, path, posterior, draws, replicates, truth, job.settings.seed, executor
+            )
     except KeyboardInterrupt:
         pass
     if dt.attrs["status"] != "interrupted":
@@ -130,24 +132,21 @@ def check_stopping(
     _check_counts(draws, replicates)
     job = Job.resume(dt, model, progressbar)
     path = job.rerun(dt, everything=True)
-    longer = fit_result(job, path, everything=True, quiet=True)
+    longer = fit_result(job, path, everything=True)
     groups = {name: child.to_dataset() for name, child in longer.children.items()}
     if "comparison" in dt.children:
         groups |= comparison_groups(job, path)
-    stale = [name for name in _CHECK_GROUPS if name in dt.children]
+    stale = [name for name in _OPTIONAL_GROUPS if name in dt.children]
     dt = extended(dt.drop_nodes(stale), groups, **longer.attrs)
-    seed = job.seed if random_seed is None else seed_from(random_seed)
+    seed = job.settings.seed if random_seed is None else seed_from(random_seed)
     return _checked(dt, job, path, posterior, draws, replicates, truth, seed, executor)
-
-
-_CHECK_GROUPS = ("error_curve", "discrepancy", "log_likelihood", "posterior_predictive")
 
 
 def _check_counts(draws: int | None, replicates: int | None) -> None:
     if draws is not None:
-        whole_number(draws, "draws", 20, MOST_DRAWS)
+        whole_number(draws, "draws", _LEAST_DRAWS, _MOST_DRAWS)
     if replicates is not None:
-        whole_number(replicates, "replicates", 0, simulation.MOST_REPLICATES)
+        whole_number(replicates, "replicates", 0, MOST_REPLICATES)
 
 
 def _checked(
@@ -161,128 +160,44 @@ def _checked(
     seed: int,
     executor: Executor | None,
 ) -> xr.DataTree:
-    reading, likelihood = job.reading, job.reading.problem.likelihood
-    known = None if truth is None else job.reading.true_values(truth)
+    reading, likelihood = job.reading, job.problem.likelihood
+    known = [] if truth is None else [reading.true_values(truth)]
     posterior = reference_posterior(job, given, draws, seed)
-    rng = np.random.default_rng(stream(seed, "checks"))
-    evaluated = evaluate_draws(job, posterior, rng)
-    groups, obstacle = dict(evaluated.groups), posterior.failure
-    if obstacle:
-        obstacle = (
-            f"The reference posterior cannot be trusted: {obstacle}. Pass better draws with "
-            "posterior=."
-        )
-    iterates = path.thinned(MOST_JUDGED)
-    numbers = [int(each.iteration) for each in iterates]
-    columns: dict[str, Any] = dict.fromkeys(
-        ("regret", "regret_mcse", "excess", "share_poor"), np.full(len(path.stops), np.nan)
-    )
-    verdicts = ["unknown"] * len(path.stops)
-    if not all(block.family.calibrated for block in likelihood.blocks):
-        obstacle = "A pseudo-likelihood defines no error to judge a stop by. Use its holdout loss."
-    elif not likelihood.has_sampler and likelihood.rows < 10:
-        obstacle = (
-            "The loss cannot be estimated from a log-density with so few terms. Give it one term "
-            "a row."
-        )
-    else:
-        truths = [*rows_of(posterior.values), *([] if known is None else [known])]
-        losses = _losses(job, iterates, truths, rng)
-        curve = error_curve(losses[: posterior.count]) | (
-            {} if known is None else {"true": losses[-1]}
-        )
+    rng = np.random.default_rng(seed_for(seed, "checks"))
+    groups, attrs = arviz_groups(job, posterior, rng)
+    judged = [Judgement()] * len(path.stops)
+    if not (obstacle := unjudgeable(likelihood)):
+        iterates = path.thinned(_MOST_JUDGED)
+        numbers = [int(each.iteration) for each in iterates]
+        truths = map(reading.true_predictor, [*rows_of(posterior.values), *known])
+        losses, true = np.split(losses_under(job.problem, iterates, truths, rng), [posterior.count])
+        curve = error_curve(losses) | ({"true": true[0]} if known else {})
         groups["error_curve"] = table(curve, iteration=numbers).assign_attrs(probability=BAND)
         ess = min(posterior.diagnostics["ess"], posterior.count) or 1
-        judged = [
-            judge(losses[: posterior.count], numbers.index(s.iteration), ess)
-            for s in path.stops.values()
-        ]
-        columns = {name: [getattr(each, name) for each in judged] for name in columns}
-        verdicts = verdicts if obstacle else [each.verdict for each in judged]
-    verdicts = [
-        v if reached else "not_reached"
-        for v, reached in zip(verdicts, path.reached.values(), strict=True)
-    ]
-    checks = table(columns | {"verdict": text(verdicts)}, rule=text(list(path.stops)))
-    replicated, partial = _replicated(job, path, posterior, replicates, seed, executor)
-    groups["checks"] = checks.merge(replicated).assign_attrs(
-        replicated.attrs,
+        judged = [judge(losses, numbers.index(stop.iteration), ess) for stop in path.stops.values()]
+        if failure := posterior.failure:
+            obstacle = f"The reference posterior cannot be trusted: {failure}. Pass posterior=."
+    verdicts = ["unknown" if obstacle else each.verdict for each in judged]
+    columns: dict[str, Any] = dict(zip(Judgement._fields, zip(*judged, strict=True), strict=True))
+    columns["verdict"] = np.where(list(path.reached.values()), verdicts, "not_reached")
+    reruns = Gathered[Rerun](0)
+    if likelihood.has_sampler and replicates != 0:
+        plan = experiment(job)
+        count = replicates or plan.default_count(len(path.stats["iteration"]))
+        reruns = run_replicates(job, plan, posterior.spaced(count), seed, executor)
+        warn(reruns.trouble("replicates"))
+    checks = table(columns, rule=text(list(path.stops))).assign_coords(quantile=QUANTILES)
+    for name, values in stop_p_values(reruns, path).items():
+        checks[name] = ("rule", "quantile")[: values.ndim], values
+    groups["checks"] = checks.assign_attrs(
+        replicates=len(reruns.results),
+        failed_replicates=len(reruns.failures),
         reference=posterior.route,
         draws=posterior.count,
         seed=seed,
-        **posterior.diagnostics,
-        model_p_value=evaluated.model_p_value,
-        model_p_value_mcse=evaluated.model_p_value_mcse,
+        **posterior.diagnostics | attrs,
         model_p_value_informative=int(not reading.roles.noise and not likelihood.single_trial),
         **({"message": obstacle} if obstacle else {}),
     )
-    if obstacle:
-        warn(f"No verdicts. {obstacle}")
-    return extended(dt, groups, **({"partial": 1} if partial else {}))
-
-
-def _losses(job: Job, iterates: list[Any], truths: list[Any], rng: np.random.Generator) -> Array:
-    """The loss of each iterate (columns) under each truth (rows)."""
-    problem = job.reading.problem
-    likelihood, places = problem.likelihood, np.arange(problem.likelihood.size)
-    if likelihood.rows > LOSS_ROWS:
-        likelihood, places = likelihood.take(rng.choice(likelihood.rows, LOSS_ROWS, replace=False))
-    fits = np.stack([problem.predictor(each.fitted, each.position)[places] for each in iterates])
-    parts = [
-        likelihood.divergence(
-            np.stack([job.reading.true_predictor(v)[places] for v in truths[i : i + 250]]), fits
-        )
-        for i in range(0, len(truths), 250)
-    ]
-    return np.asarray(np.concatenate(parts) * problem.likelihood.rows / likelihood.rows)
-
-
-def _replicated(
-    job: Job,
-    path: Path,
-    posterior: Posterior,
-    count: int | None,
-    seed: int,
-    executor: Executor | None,
-) -> tuple[xr.Dataset, bool]:
-    """Where each rule stops on data simulated from the posterior, and if that was cut short."""
-    levels = np.round([(1 - BAND) / 2, 0.5, (1 + BAND) / 2], 3)
-    p_values, errors = np.full((2, len(path.stops)), np.nan)
-    iterations, scales = np.full((2, len(path.stops), levels.size), np.nan)
-    finished, failed, interrupted = 0, 0, False
-    if job.reading.problem.likelihood.has_sampler and count != 0:
-        plan = simulation.experiment(job)
-        count = count or simulation.default_replicates(plan, path)
-    if job.reading.problem.likelihood.has_sampler and count:
-        picks = np.linspace(0, posterior.count - 1, count).astype(int)
-        truths = {name: each[picks] for name, each in posterior.values.items()}
-        found = simulation.run_replicates(job, plan, truths, seed, executor)
-        finished, failed, interrupted = (
-            int(found.finished.sum()),
-            sum(map(bool, found.errors)),
-            found.interrupted,
-        )
-        if message := simulation.trouble(found):
-            warn(message)
-        for i, name in enumerate(path.stops if finished else ()):
-            each = {key: value[found.finished] for key, value in found.outcome[name].items()}
-            stops = np.where(each["reached"] > 0, each["iteration"], np.inf)
-            p_values[i] = np.mean(
-                stops >= (path.stops[name].iteration if path.reached[name] else np.inf)
-            )
-            smooth = (p_values[i] * finished + 1) / (finished + 2)
-            errors[i] = np.sqrt(smooth * (1 - smooth) / finished)
-            iterations[i] = np.quantile(stops, levels, method="nearest")
-            matched = np.where(each["reached"] > 0, each["prior_scale"], np.inf)
-            scales[i] = np.quantile(matched, levels, method="nearest")
-    dataset = xr.Dataset(
-        {
-            "p_value": ("rule", p_values),
-            "p_value_mcse": ("rule", errors),
-            "replicated_iteration": (("rule", "quantile"), iterations),
-            "replicated_prior_scale": (("rule", "quantile"), scales),
-        },
-        {"rule": text(list(path.stops)), "quantile": levels},
-        {"replicates": finished, "failed_replicates": failed},
-    )
-    return dataset, interrupted
+    warn(obstacle and f"No verdicts. {obstacle}")
+    return extended(dt, groups, **({"partial": 1} if reruns.interrupted else {}))

@@ -2,29 +2,32 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
 import xarray as xr
 
-from ..core.checks.lack_of_fit import curvature_p_value
+from ..core.checks.learning import (
+    COLUMNS,
+    ESTIMATORS,
+    default_sizes,
+    diagnosis,
+    score_estimators,
+    time_order,
+    training_orders,
+)
 from ..core.errors import ModelError
 from ..core.linalg.matrices import Array
 from ..core.parallel import gather
-from ..core.path.driver import run
-from ..core.path.method import Method
-from ..core.path.splits import group_codes, split, strata, stratified_order
-from ..core.problem.likelihood import Likelihood
-from ..model.problem.problems import Problems
 from ..model.problem.reading import hold
 from ..results.labels import table, text
-from .shared.job import Job, Options
-from .shared.runtime import progress, public, stream, warn, whole_number
+from .shared.job import Job
+from .shared.runtime import progress, public, seed_for, warn, whole_number
+from .shared.settings import Options
 
-ESTIMATORS = ("mle", "early_stop", "map")
-NOTABLE_LOSS = 0.01
-"""Nats a row. For a normal outcome, this is 2% of the mean squared error."""
+_MOST_REPEATS = 10_000  # A thousand times the usual.
+_LEAST_ROWS = 4  # Two sizes to train on, and a row to test on.
 
 
 @public
@@ -84,108 +87,67 @@ def learning_curve(
     >>> dt["learning_curve"].attrs["diagnosis"].split(":")[0]
     'overfitting'
     """
-    repeats = 1 if ordered else whole_number(repeats, "repeats", 1, 10_000)
+    repeats = 1 if ordered else whole_number(repeats, "repeats", 1, _MOST_REPEATS)
     if not (0 < test_fraction < 1 and 0 < scale < np.inf):
         raise ModelError("test_fraction must lie between 0 and 1, and scale must be positive.")
     if ordered and groups is not None:
         raise ModelError("Give groups or ordered=True, not both.")
     job = Job.create(model, options, method, stop)
     job.require_normal_prior("learning_curve")
-    likelihood, rng = (
-        job.reading.problem.likelihood,
-        np.random.default_rng(stream(job.seed, "splits")),
-    )
-    if likelihood.rows < 4:
-        raise ModelError(
-            f"A learning curve needs at least 4 rows, and the likelihood has {likelihood.rows}."
-        )
+    likelihood, problems = job.problem.likelihood, job.reading.problems
+    if likelihood.rows < _LEAST_ROWS:
+        raise ModelError(f"A learning curve needs {_LEAST_ROWS} rows; there are {likelihood.rows}.")
     if ordered:
-        train, test = _split_in_time(likelihood, test_fraction)
-        orders = [train]
+        orders, test = time_order(likelihood, test_fraction)
     else:
-        train, test = split(likelihood, test_fraction, rng, groups)
-        labels = strata(likelihood)[train]
-        orders = [train[stratified_order(labels, rng)] for _ in range(repeats)]
-    if groups is not None:
-        # Whole groups join one by one, as new groups would.
-        codes = group_codes(groups, likelihood.rows)
-        orders = [
-            o[np.argsort(rng.permutation(codes.max() + 1)[codes[o]], kind="stable")] for o in orders
-        ]
-    counts = _sizes(sizes, train.size)
-    fitter = _Fitter(
-        job.reading.problems, job.method, next(iter(job.rules(False).values())), scale, test
+        rng = np.random.default_rng(seed_for(job.settings.seed, "splits"))
+        orders, test = training_orders(likelihood, test_fraction, repeats, groups, rng)
+    method, rule, available = (
+        job.settings.method,
+        next(iter(job.rules(False).values())),
+        orders[0].size,
     )
+    counts = _sizes(default_sizes(available) if sizes is None else sizes, available)
+
+    def fit_subset(rows: Array) -> Array:
+        training = hold(replace(problems, rows=rows), {})
+        held_out = replace(training.problems, rows=test).problem(training.held)
+        return score_estimators(training.problem, held_out, method, rule, scale)
+
     # Every repeat of the full training set is the same fit.
-    cells = [(i, r) for i, n in enumerate(counts) for r in range(1 if n == train.size else repeats)]
+    cells = [(i, r) for i, n in enumerate(counts) for r in range(1 if n == available else repeats)]
     with progress("Fitting subsets", len(cells), job.progressbar) as advance:
-        harvest = gather(fitter, [orders[r][: counts[i]] for i, r in cells], executor, advance)
-    if not harvest.results:
-        raise (
-            KeyboardInterrupt
-            if harvest.interrupted
-            else ModelError(f"Every fit failed: {harvest.failures[0]}")
-        )
-    found = np.full((len(_Fitter.COLUMNS), len(ESTIMATORS), counts.size, repeats), np.nan)
+        fits = gather(fit_subset, [orders[r][: counts[i]] for i, r in cells], executor, advance)
+    fits.require_any("fits")
+    warn(fits.trouble("fits"))
+    scores = np.full((len(COLUMNS), len(ESTIMATORS), counts.size, repeats), np.nan)
     errors = np.full((counts.size, repeats), "", object)
     for index, (i, r) in enumerate(cells):
-        where = slice(None) if counts[i] == train.size else slice(r, r + 1)
-        errors[i, where] = harvest.failures.get(index, "")
-        if index in harvest.results:
-            found[:, :, i, where] = harvest.results[index][..., None]
-    columns = dict(zip(_Fitter.COLUMNS, found, strict=True))
-    curve = table(
-        columns | {"converged": columns["converged"] > 0},
-        estimator=text(ESTIMATORS),
-        size=counts,
-        repeat=np.arange(repeats),
-    )
+        where = slice(None) if counts[i] == available else slice(r, r + 1)
+        errors[i, where] = fits.failures.get(index, "")
+        if index in fits.results:
+            scores[:, :, i, where] = fits.results[index][..., None]
+    columns = dict(zip(COLUMNS, scores, strict=True))
+    columns["converged"] = columns["converged"] > 0
+    curve = table(columns, estimator=text(ESTIMATORS), size=counts, repeat=np.arange(repeats))
     curve["error"] = ("size", "repeat"), errors.astype(str)
-    if harvest.interrupted:
-        warn(
-            f"Interrupted with {len(harvest.results)} of {len(cells)} fits finished. The others "
-            "are NaN."
-        )
-    elif harvest.failures:
-        warn(
-            f"{len(harvest.failures)} of {len(cells)} fits failed and are NaN, the first with "
-            f"{next(iter(harvest.failures.values()))}"
-        )
-    diagnosis = _diagnosis(curve, job, train)
-    curve.attrs = {
-        "diagnosis": diagnosis,
-        "test_rows": test.size,
-        "split": "time" if ordered else "stratified" if groups is None else "groups",
-    }
-    return job.result(
-        {"learning_curve": curve},
-        {
-            "test_fraction": test_fraction,
-            "repeats": repeats,
-            "scale": float(scale),
-            "ordered": bool(ordered),
-        },
-        status="interrupted" if harvest.interrupted else "finished",
-        partial=int(len(harvest.results) < len(cells)),
-        diagnosis=diagnosis,
+    last = max(cells[index][0] for index in fits.results)
+    typical = curve[list(COLUMNS)].isel(size=last).astype(float).median("repeat").to_dataarray()
+    words = diagnosis(
+        typical.to_numpy(), counts[last], hold(replace(problems, rows=orders[0]), {}).problem
     )
-
-
-def _split_in_time(likelihood: Likelihood, fraction: float) -> tuple[Array, Array]:
-    """The last rows of each outcome for testing; the others, latest first, for training."""
-    age = np.concatenate([1 - (np.arange(b.rows) + 0.5) / b.rows for b in likelihood.blocks])
-    order = np.argsort(age, kind="stable")
-    cut = int(np.clip(round(fraction * age.size), 1, age.size - 2))
-    return order[cut:], np.sort(order[:cut])
+    split = "time" if ordered else "stratified" if groups is None else "groups"
+    curve.attrs = {"diagnosis": words, "test_rows": test.size, "split": split}
+    own = {
+        "test_fraction": test_fraction,
+        "repeats": repeats,
+        "scale": float(scale),
+        "ordered": bool(ordered),
+    }
+    return job.result({"learning_curve": curve}, own, **fits.status, diagnosis=words)
 
 
 def _sizes(sizes: Any, available: int) -> Array:
-    if sizes is None:
-        return np.unique(
-            np.geomspace(min(max(available / 16, 10), max(available / 2, 2)), available, 6)
-            .round()
-            .astype(int)
-        )
     given = np.atleast_1d(np.asarray(sizes, float))
     counts = np.round(given * available if given.size and given.max() <= 1 else given)
     if given.ndim != 1 or not given.size or not np.all((counts >= 2) & (counts <= available)):
@@ -194,87 +156,3 @@ def _sizes(sizes: Any, available: int) -> Array:
             f"{sizes!r}."
         )
     return np.unique(counts.astype(int))
-
-
-@dataclass(frozen=True)
-class _Fitter:
-    problems: Problems
-    method: Method
-    rule: Any
-    scale: float
-    test: Array
-
-    COLUMNS = ("train_loss", "test_loss", "test_loss_se", "start_loss", "converged")
-
-    def __call__(self, rows: Array) -> Array:
-        """Each of the columns, for each estimator."""
-        training = hold(replace(self.problems, rows=rows), {})
-        problem, test = (
-            training.problem,
-            replace(training.problems, rows=self.test).problem(training.held),
-        )
-        path = run(problem, self.method, {"stop": self.rule}, record=False)
-        stop = path.stops["stop"]
-        mode, found = problem.geometry.mode(problem, problem.restore(stop), self.scale**2)
-        maximum = problem.maximum_from(mode)
-        assert maximum is not None
-        fits = (maximum, maximum.ending == "converged"), (stop, path.reached["stop"]), (mode, found)
-        result = []
-        for fit, converged in fits:
-            train_loss, test_loss = (
-                -p.likelihood.pointwise(p.predictor(fit.fitted, fit.position))
-                for p in (problem, test)
-            )
-            error = test_loss.std() / np.sqrt(test_loss.size)
-            result.append(
-                [
-                    train_loss.mean(),
-                    test_loss.mean(),
-                    error,
-                    -problem.start.loglik / rows.size,
-                    converged,
-                ]
-            )
-        return np.array(result, float).T
-
-
-def _diagnosis(curve: xr.Dataset, job: Job, train: Array) -> str:
-    typical = (
-        curve[["train_loss", "test_loss", "test_loss_se", "start_loss"]]
-        .median("repeat")
-        .dropna("size", subset=["test_loss"])
-    )
-    if typical.sizes["size"] == 0:
-        return "unknown: no fit finished"
-    last = typical.isel(size=-1)
-    mle, stop, size = last.sel(estimator="mle"), last.sel(estimator="early_stop"), int(last["size"])
-    harm = float(mle["test_loss"] - last["test_loss"].min())
-    gap = float(mle["test_loss"] - mle["train_loss"])
-    problem = job.reading.on_rows(train).problem
-    state = problem.maximum
-    freedom = problem.start.curvature.rank + problem.predictor.n_fitted
-    wide = gap > max(10 * NOTABLE_LOSS, 2 * float(mle["test_loss_se"])) and freedom > 0.05 * size
-    if wide or (harm > NOTABLE_LOSS and gap > 0):
-        verdict = (
-            f"overfitting: with {size} rows, the maximum-likelihood fit loses {gap:.3g} nats a "
-            "row more on test "
-            "than on training data, and the early stop's test loss is "
-            f"{float(stop['test_loss']):.3g} against its {float(mle['test_loss']):.3g}."
-        )
-    elif state and curvature_p_value(state) < 1e-3:
-        verdict = (
-            "underfitting: the training residuals hold a pattern that the model cannot follow. "
-            "Add terms or curvature."
-        )
-    elif float(mle["start_loss"] - mle["train_loss"]) < NOTABLE_LOSS + freedom / size:
-        verdict = (
-            "underfitting: the fit is hardly better than its start, even on training data. The "
-            "predictors carry little signal in this form."
-        )
-    else:
-        verdict = "neither: training and test loss agree, and the residuals show no pattern."
-    # Unlimited data would remove about half the gap that the degrees of freedom open.
-    room = min(freedom / (2 * size), 1.0)
-    if room > NOTABLE_LOSS and not verdict.startswith("underfitting"):
-        return f"{verdict} More data would help."
-    return f"{verdict} More data would not help much."

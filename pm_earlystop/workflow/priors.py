@@ -11,41 +11,29 @@ import xarray as xr
 from ..core.errors import ModelError
 from ..core.linalg.matrices import Array
 from ..core.memory import require_memory
-from ..core.modes.scales import curvature_stats, default_scales, fit_stats, mode_at_level
-from ..core.path.driver import KEPT_ENTRIES
+from ..core.modes.scales import default_scales, mode_at_level
+from ..core.path.methods import METHODS
 from ..core.path.methods.sgd import SGD
-from ..core.problem.problem import MapPath
+from ..model.geometries import GEOMETRIES
 from ..model.problem.reading import Reading
 from ..model.reader import prior_of
-from ..model.rebuild import models as surgery
-from ..results.labels import table
-from ..results.tree import settings_of
-from .shared import choices
-from .shared.job import Job, Options
-from .shared.runtime import progress, public, warn
+from ..model.rebuild import models
+from .shared.groups import map_groups
+from .shared.job import Job
+from .shared.runtime import as_scales, progress, public, warn
+from .shared.settings import Options, stored
 
-MOST_SCALES = 10_000  # Hundreds of times what a smooth curve needs.
 _MODE_COPIES = 4  # Of the modes, held at once while they are found and labelled.
 _ROUNDING = 1e-12  # In the share of a direction that is left unfitted.
 
 
-def as_scales(scales: Any) -> Array:
-    try:
-        found = np.atleast_1d(np.asarray(scales, float))
-    except (TypeError, ValueError):
-        found = np.array([np.nan])
-    if found.ndim != 1 or not 0 < found.size <= MOST_SCALES or not np.all(found >= 0):
-        raise ModelError(
-            f"scales must be 1 to {MOST_SCALES:,} numbers, none negative; got {scales!r}."
-        )
-    return found[np.sort(np.unique(found, return_index=True)[1])]
-
-
-def _method_for(prior: str) -> str:
-    """A method of the geometry that ``prior`` belongs to."""
-    if prior not in ("normal", "entropy"):
-        raise ModelError(f'prior must be "normal" or "entropy", not {prior!r}.')
-    return "em" if prior == "entropy" else "flow"
+def _job_for(model: Any, prior: str, options: Options) -> Job:
+    """The job of a method whose geometry has that ``prior``."""
+    if prior not in GEOMETRIES:
+        raise ModelError(f"prior must be one of {list(GEOMETRIES)}, not {prior!r}.")
+    return Job.create(
+        model, options, next(n for n, kind in METHODS.items() if kind.geometry == prior)
+    )
 
 
 @public
@@ -81,16 +69,15 @@ def centered_model(
     >>> [variable.name for variable in centered.free_RVs]
     ['intercept', 'beta']
     """
-    method = _method_for(prior)
     if isinstance(scale, xr.DataArray | np.ndarray) and scale.size == 1:
         scale = scale.item()
     if not isinstance(scale, Real) or not scale >= 0:
         raise ModelError(f"scale must be one number that is not negative; got {scale!r}.")
-    return _centered(Job.create(model, options, method).reading, float(scale))
+    return _centered(_job_for(model, prior, options).reading, float(scale))
 
 
 def _centered(reading: Reading, scale: float) -> pm.Model:
-    return surgery.with_held_values(
+    return models.with_held_values(
         reading, lambda builder, name: prior_of(reading).declare(builder, name, scale)
     )
 
@@ -123,16 +110,16 @@ def implied_model(dt: xr.DataTree, model: Any = None) -> pm.Model:
     True
     """
     job = Job.resume(dt, model, progressbar=False)
-    path, problem = job.rerun(dt, settings_of(dt)["past_every_stop"]), job.reading.problem
+    path, problem = job.rerun(dt), job.problem
     stop = path.stops[dt.attrs["rule"]]
-    state = job.method.at(problem, int(stop.iteration)) if stop.iteration else None
+    state = job.settings.method.at(problem, int(stop.iteration)) if stop.iteration else None
     # A step that overshoots a direction has no prior that would give it.
     if (
         state
         and state.unfitted.min(initial=0.0) > -_ROUNDING
         and np.allclose(state.position, stop.position)
     ):
-        return surgery.spectral(job.reading, state.unfitted, stop.time)
+        return models.spectral(job.reading, state.unfitted, stop.time)
     return _centered(job.reading, float(dt["stops"]["prior_scale"].sel(rule=dt.attrs["rule"])))
 
 
@@ -182,7 +169,6 @@ def map_path(
     >>> float(dt["map_stats"]["elpd_loo"].idxmax())
     0.1
     """
-    method = _method_for(prior)
     solver = SGD() if isinstance(solver, str) and solver.lower() == "sgd" else solver
     if solver is not None and (not isinstance(solver, SGD) or prior != "normal"):
         raise ModelError(
@@ -191,8 +177,8 @@ def map_path(
     if chi2_level is not None and (scales is not None or solver is not None):
         raise ModelError("Give chi2_level without scales or solver: it decides the scale.")
     grid = None if scales is None else as_scales(scales)
-    job = Job.create(model, options, method)
-    problem = job.reading.problem
+    job = _job_for(model, prior, options)
+    problem = job.problem
     if chi2_level is not None:
         modes = mode_at_level(problem, chi2_level)
     else:
@@ -210,25 +196,6 @@ def map_path(
             f"The mode was not found at {len(failed)} scale(s), such as {shown}; see "
             "map_stats['converged']. Use smaller scales, or give another start."
         )
-    settings = {"prior": prior, "solver": solver and choices.stored(solver)}
-    return job.result(
-        groups,
-        settings,
-        status="max_iter" if failed else "converged" if solver is None else "stopped",
-    )
-
-
-def map_groups(job: Job, modes: MapPath, stats: bool) -> dict[str, xr.Dataset]:
-    problem, reading, scales = job.reading.problem, job.reading, modes.scales
-    columns = fit_stats(problem, modes)
-    if stats:
-        with progress("Measuring modes", scales.size, job.progressbar) as advance:
-            columns |= curvature_stats(problem, modes, advance)
-    shown = reading.shown(reading.variables.point)
-    names = [
-        n for n in shown if n in reading.graph.free or shown[n].size * scales.size <= KEPT_ENTRIES
-    ]
-    return {
-        "map_estimates": job.points(modes.fitted, modes.positions, names, prior_scale=scales),
-        "map_stats": table(columns | {"converged": modes.converged}, prior_scale=scales),
-    }
+    settings = {"prior": prior, "solver": solver and stored(solver)}
+    status = "max_iter" if failed else "converged" if solver is None else "stopped"
+    return job.result(groups, settings, status=status)

@@ -4,6 +4,7 @@ import json
 import os
 import zipfile
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -11,23 +12,18 @@ import numpy as np
 import xarray as xr
 
 from ..core.errors import ModelError
-from ..core.linalg import matrices
-from ..core.linalg.matrices import Array
-from ..core.online import rows
+from ..core.linalg.matrices import Array, is_operator
+from ..core.online.stream import MOST_TRACKED, StreamState
 from ..model.predict.new_rows import NewRows
 from ..model.problem.reading import Reading
 from ..results import tree
 from ..results.labels import element_labels, storable, table, text
-from .shared import choices
-from .shared.job import Job, Options, different_model
+from .shared.job import Job, different_model
 from .shared.runtime import public
+from .shared.settings import Options, restored_options
 
 STREAM_VERSION = 1
-_BINS = 512
-_TRACKED = 12
-_SUMS = ("loss", "rate", "floor", "update_ratio")
-_AUTO_FLOORS = np.append(0.0, np.geomspace(3e-4, 3.0, 11))
-_NO_RATES = np.zeros(0)
+_SAME_METRIC = 1e-9  # Relative: above the rounding of another machine, below any real change.
 
 
 class Stream:
@@ -87,44 +83,29 @@ class Stream:
                 "schedule must be a function of the row number, such as lambda t: 1 / t."
             )
         self.schedule, self.floor = schedule, floor if floor == "auto" else float(floor)
-        self._job = job = Job.create(model, options, estimated=known)
-        reading, problem = job.reading, job.reading.problem
-        block = rows.only_block(problem.likelihood)
-        rows.outcomes(block, problem.start.eta)
+        self._job = Job.create(model, options, known=known)
+        reading, problem = self._job.reading, self._job.problem
+        flat = [name for name in reading.roles.shrunk if reading.variables.priors[name].flat]
+        self._state = StreamState.fresh(problem, reading.coordinates.mask(flat), self.floor)
         if (
             not problem.affine
             or reading.coordinates.null
-            or matrices.is_operator(problem.start.jacobian.shrunk)
+            or is_operator(problem.start.jacobian.shrunk)
         ):
             raise ModelError(
                 "A stream needs a predictor that is a dense or sparse matrix times the parameters."
             )
-        self._rows, self._name = NewRows(reading), storable(block.name)
-        dims = reading.graph.dims.get(block.name, ())
-        self._dims = (storable(dims[0] or "row") if dims else "row", f"{self._name}_class")
-        fitted = problem.start.jacobian.fitted
-        noise = 1.0 if block.family.discrete else np.mean(problem.start.information.root**2)
-        flat = reading.coordinates.mask(
-            [n for n in reading.roles.shrunk if reading.variables.priors[n].flat]
+        name = problem.likelihood.blocks[0].name
+        self._rows, self._name = NewRows(reading), storable(name)
+        self._dims = (
+            storable(reading.graph.dims.get(name, [None])[0] or "row"),
+            f"{self._name}_class",
         )
-        learners = _AUTO_FLOORS.size if floor == "auto" else 1
-        self._state = {
-            # An intercept has no prior to set its unit, so one row's information does.
-            "units": np.concatenate(
-                [(noise * np.sum(fitted**2, 0) / block.rows) ** -0.5, np.ones(flat.size)]
-            ),
-            "weights": np.zeros((fitted.shape[1] + flat.size, learners)),
-            "information": np.concatenate([np.zeros(fitted.shape[1]), 1.0 - flat]),
-            "losses": np.zeros(learners),
-            "clock": np.array([0.0, 0.0, 0.0, 1.0]),
-            "history": np.zeros((_BINS, 6 + min(_TRACKED, fitted.shape[1] + flat.size))),
-        }
-        self._floors = _AUTO_FLOORS if floor == "auto" else np.array([float(floor)])
 
     @property
     def rows(self) -> int:
         """How many rows have been learned from."""
-        return int(self._state["clock"][0])
+        return self._state.count
 
     @public
     def update(self, data: Mapping[str, Any]) -> xr.Dataset:
@@ -133,54 +114,25 @@ class Stream:
         ``data`` maps ``pm.Data`` names to values. The outcome goes under the name of its
         ``pm.Data``, or under its own. A chunk that is refused leaves the stream as it was.
         """
-        from ..core.online.kernels import follow
+        means = self._state.update(*self._rows.design(data), self.schedule, self.floor)
+        return xr.Dataset({self._name: (self._dims[: means.ndim], means)})
 
-        state, rates = self._state, _NO_RATES
-        block, offset, matrix = self._rows.design(data)
-        if self.schedule is not None:
-            numbers = self.rows + 1.0 + np.arange(block.rows)
-            rates = np.full(block.rows, self.schedule(numbers), float)
-            if not np.all((rates >= 0) & np.isfinite(rates)):
-                raise ModelError(
-                    "schedule gave a rate that is negative or not finite. Row numbers start at 1."
-                )
-        if not (np.isfinite(offset).all() and matrices.is_finite(matrix)):
-            raise ModelError("The chunk's predictors are not finite. Drop those rows.")
-        predictions = np.empty((block.rows, block.width))
-        follow(
-            rows.design(matrices.scale_columns(matrix, state["units"])),
-            rows.outcomes(block, offset),
-            rates,
-            self._floors,
-            self.floor == "auto",
-            state["weights"],
-            state["information"],
-            state["losses"],
-            state["clock"],
-            state["history"],
-            predictions,
-        )
-        values = predictions if block.family.shape else predictions[:, 0]
-        return xr.Dataset({self._name: (self._dims[: values.ndim], values)})
-
-    def _point(self, weights: Array) -> xr.Dataset:
-        split = self._job.reading.problem.predictor.n_fitted
-        return self._job.point(*np.split(weights * self._state["units"], [split]))
+    def _values(self, coordinates: Array) -> dict[str, Array]:
+        """The free variables at the first few coordinates, or all, with the rest at zero."""
+        whole = np.pad(coordinates, (0, self._state.units.size - coordinates.size))
+        return self._job.reading.values(*np.split(whole, [self._job.problem.predictor.n_fitted]))
 
     @property
     def estimate(self) -> xr.Dataset:
         """The free variables now, and the Deterministics that do not depend on the rows."""
-        graph = self._job.reading.graph
-        point = self._point(self._state["weights"][:, int(self._state["clock"][1])])
+        reading = self._job.reading
         by_row = [
-            storable(n)
-            for n, each in graph.deterministics.items()
+            n
+            for n, each in reading.graph.deterministics.items()
             if self._rows.depends_on_rows(each)
         ]
-        point = point.drop_vars(by_row)
-        return point.drop_vars(
-            [dim for dim in point.coords if not any(dim in v.dims for v in point.values())]
-        )
+        shown = reading.shown(self._values(self._state.leading))
+        return self._job.label.dataset({name: shown[name] for name in shown if name not in by_row})
 
     @public
     def result(self) -> xr.DataTree:
@@ -191,72 +143,50 @@ class Stream:
         touches), effective ``memory`` in rows, and the first few coefficients. The loss leaves out
         terms that no prediction affects, and is the log loss for class labels.
         """
-        history = self._state["history"]
-        history = history[history[:, 0] > 0]
-        counts, seen = history[:, 0], np.cumsum(history[:, 0])
-        columns = {name: history[:, 1 + i] / counts for i, name in enumerate(_SUMS)}
-        columns |= {
-            "running_loss": np.cumsum(history[:, 1]) / seen,
-            "memory": np.minimum(counts / history[:, 5], seen),
-        }
-        group = table(columns, row=seen.astype(int))
-        labels, paths = self._tracked(history[:, 6:])
+        reading, (stats, tracked) = self._job.reading, self._state.bins()
+        names = reading.roles.moving
+        point = self._job.label.dataset({name: reading.variables.point[name] for name in names})
+        heads = [each[(slice(MOST_TRACKED),) * each.ndim] for each in point.data_vars.values()]
+        labels = [e for each in heads for e in element_labels(each)[:MOST_TRACKED]][
+            : tracked.shape[1]
+        ]
+        paths = np.zeros((len(tracked), len(labels)))
+        for i, values in enumerate(map(self._values, tracked)):
+            paths[i] = np.concatenate([values[n].ravel()[:MOST_TRACKED] for n in names])[
+                : len(labels)
+            ]
+        group = table(stats, row=stats.pop("row"))
         group["coefficients"] = xr.DataArray(
             paths, {"coefficient": text(labels)}, ("row", "coefficient")
         )
-        return self._job.result(
-            {"stream": group, "estimate": self.estimate},
-            {"floor": self.floor},
-            status="streaming",
-            rows=self.rows,
-        )
+        groups = {"stream": group, "estimate": self.estimate}
+        return self._job.result(groups, {"floor": self.floor}, status="streaming", rows=self.rows)
 
-    def _tracked(self, tracked: Array) -> tuple[list[str], Array]:
-        """The elements that the tracked coordinates decide, and their values in each bin."""
-        reading, units = self._job.reading, self._state["units"]
-        split, names = (
-            reading.problem.predictor.n_fitted,
-            [*reading.roles.fitted, *reading.roles.shrunk],
-        )
-        point = self._job.labels.dataset({name: reading.variables.point[name] for name in names})
-        heads = [each[(slice(_TRACKED),) * each.ndim] for each in point.data_vars.values()]
-        count = min(tracked.shape[1], sum(each.size for each in heads))
-        paths = np.zeros((len(tracked), count))
-        for i, weights in enumerate(tracked):
-            values = reading.values(
-                *np.split(np.pad(weights, (0, units.size - weights.size)) * units, [split])
-            )
-            paths[i] = np.concatenate([values[name].ravel()[:_TRACKED] for name in names])[:count]
-        return [label for each in heads for label in element_labels(each)[:_TRACKED]][:count], paths
-
-    def _geometry(self) -> Array:
+    def _metric(self) -> Array:
         """Numbers that change if the model's start or metric does."""
         frame = self._job.reading.frame
-        probes = (frame.zeros(), {name: 1 + 0 * each for name, each in frame.zeros().items()})
+        probes = map(
+            frame.values, (frame.zeros(), {name: 1 + each for name, each in frame.zeros().items()})
+        )
         return np.concatenate(
-            [frame.values(each)[name].ravel() for each in probes for name in sorted(frame.roots)]
+            [each[name].ravel() for each in probes for name in sorted(frame.roots)]
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the state as NumPy arrays and JSON. An existing file is replaced atomically."""
-        reading = self._job.reading
-        settings = self._job.settings() | {
-            "stream_version": STREAM_VERSION,
-            "floor": self.floor,
-            "schedule": self.schedule and choices.stored(self.schedule),
-            "seed": self._job.seed,
+        reading, settings = self._job.reading, self._job.settings
+        own = {"floor": self.floor, "schedule": self.schedule is not None, "seed": settings.seed}
+        header = settings.stored(reading.variables) | {"stream_version": STREAM_VERSION} | own
+        known = {**reading.frame.known, **reading.variables.start}
+        parts = {
+            "state": vars(self._state),
+            "known": known,
+            "flat": reading.coordinates.flat_widths,
         }
-        arrays = {f"state/{name}": each for name, each in self._state.items()} | {
-            "geometry": self._geometry(),
-            "held": reading.held,
-        }
-        arrays |= {
-            f"known/{name}": each
-            for name, each in {**reading.frame.known, **reading.variables.start}.items()
-        }
-        arrays |= {f"flat/{name}": each for name, each in reading.coordinates.flat_widths.items()}
+        arrays = {f"{part}/{name}": each for part in parts for name, each in parts[part].items()}
+        arrays |= {"geometry": self._metric(), "held": reading.held}
         with tree.replacing(path) as scratch, scratch.open("wb") as file:
-            np.savez(file, settings=json.dumps(settings), allow_pickle=False, **arrays)
+            np.savez(file, settings=json.dumps(header), allow_pickle=False, **arrays)
 
     @classmethod
     def load(
@@ -278,38 +208,25 @@ class Stream:
                 f"{STREAM_VERSION}. Upgrade it."
             )
 
-        def part(prefix: str) -> dict[str, Array]:
-            return {
-                name.removeprefix(prefix): each
-                for name, each in arrays.items()
-                if name.startswith(prefix)
-            }
-
         if settings["schedule"] and schedule is None:
-            try:
-                schedule = choices.restored(settings["schedule"])
-            except ModelError:
-                raise ModelError(
-                    "This stream has a schedule of your own, which a file cannot hold. Pass it as "
-                    "schedule=."
-                ) from None
-        stream, known = cls.__new__(cls), part("known/")
-        stream._set_up(
-            model,
-            schedule,
-            settings["floor"],
-            Job.options_from(settings, known, known, settings["seed"]),
-            known,
+            raise ModelError(
+                "This stream has a schedule, which a file cannot hold. Pass it as schedule=."
+            )
+        state, known, flat = (
+            {n.removeprefix(part): each for n, each in arrays.items() if n.startswith(part)}
+            for part in ("state/", "known/", "flat/")
         )
-        reading = stream._job.reading
-        stream._job.reading = Reading(
-            reading.problems.changed(part("flat/")), arrays["held"], reading.problem
+        stream, options = (
+            cls.__new__(cls),
+            restored_options(settings, known, known, settings["seed"]),
         )
-        stream._rows = NewRows(stream._job.reading)
-        state, geometry = part("state/"), stream._geometry()
-        if state["weights"].shape != stream._state["weights"].shape or not np.allclose(
-            geometry, arrays["geometry"], 1e-9, 0
-        ):
+        stream._set_up(model, schedule, settings["floor"], options, known)
+        reading = Reading(
+            stream._job.reading.problems.changed(flat), arrays["held"], stream._job.problem
+        )
+        stream._job, stream._rows = replace(stream._job, reading=reading), NewRows(reading)
+        same_shape = state["weights"].shape == stream._state.weights.shape
+        if not (same_shape and np.allclose(stream._metric(), arrays["geometry"], _SAME_METRIC, 0)):
             raise different_model("its variables or priors differ from the saved stream's")
-        stream._state = state
+        stream._state = StreamState(**state)
         return stream

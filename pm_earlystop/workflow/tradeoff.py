@@ -7,10 +7,13 @@ import numpy as np
 import xarray as xr
 
 from ..model.predict.new_rows import NewRows
+from ..model.priors.frame import rows_of
 from ..results.labels import table
-from ..results.tree import extended, settings_of
+from ..results.tree import extended
 from .shared.job import Job
 from .shared.runtime import public, warn
+
+_MOST_ITERATES = 100  # Each costs a pass over the test rows.
 
 
 @public
@@ -47,11 +50,9 @@ def tradeoff(
     True
     """
     job = Job.resume(dt, model)
-    reading, problem = job.reading, job.reading.problem
-    iterates = job.rerun(dt, settings_of(dt)["past_every_stop"]).thinned(100)
-    stats = (
-        dt["iteration_stats"].to_dataset().sel(iteration=[int(each.iteration) for each in iterates])
-    )
+    reading, problem = job.reading, job.problem
+    iterates = job.rerun(dt).thinned(_MOST_ITERATES)
+    stats = dt["iteration_stats"].to_dataset().sel(iteration=[int(i.iteration) for i in iterates])
     best = float(stats["loglik"].max())
     maximum = problem.maximum_from(problem.restore(iterates[-1]))
     if maximum is None or maximum.ending is None:
@@ -66,7 +67,5 @@ def tradeoff(
     }
     if data is not None:
         rows = NewRows(reading)
-        columns["test_loss"] = xr.DataArray(
-            [rows.loss(reading.values(i.fitted, i.position), data) for i in iterates]
-        )
+        columns["test_loss"] = [rows.loss(values, data) for values in rows_of(reading.at(iterates))]
     return extended(dt, {"tradeoff": table(columns, iteration=stats["iteration"].to_numpy())})

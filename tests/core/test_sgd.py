@@ -29,7 +29,7 @@ def test_the_kernel_equals_the_obvious_loop(name, storage, average_from):
         np.random.default_rng(1).permutation(block.rows),
         block.width,
     )
-    learner.matrix, learner.relief = storage(matrix), np.zeros(0)
+    learner.matrix, learner.refunds = storage(matrix), np.zeros(0)
     # A strong penalty makes the lazy factor small enough to be folded back in.
     learner.sweep(0.004, 0.001, 0.75, average_from, among=order)
     weights, fitted, seen = np.zeros(matrix.shape[1]), np.zeros(learner.columns.shape[1]), []

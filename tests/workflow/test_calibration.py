@@ -12,7 +12,7 @@ from distributed import Client, LocalCluster
 from helpers import design, divergence, predictors, regression, simulate
 
 import pm_earlystop as pes
-from pm_earlystop.workflow.shared.runtime import stream
+from pm_earlystop.workflow.shared.runtime import seed_for
 
 X, SLOPES = design(np.random.default_rng(0), 80, 12)
 TRUTH = {"a": 0.3, "b": SLOPES}
@@ -28,7 +28,7 @@ def model(family, y=None, sigma=1.0):
 def test_each_replicate_is_a_fit_of_its_own_data(family):
     found = pes.calibrate(model(family), truth=TRUTH, replicates=5, random_seed=2)["calibration"]
     eta = 0.3 + X @ SLOPES
-    for i, seed in enumerate(stream(2, "replicates").spawn(5)):
+    for i, seed in enumerate(seed_for(2, "replicates").spawn(5)):
         refitted = model(family, simulate(np.random.default_rng(seed), eta, family))
         for rule in ("chi2_adjusted", "loo"):
             dt, row = pes.fit(refitted, stop=[rule, None]), found.sel(rule=rule, replicate=i)
@@ -70,7 +70,7 @@ def test_noise_is_estimated_afresh_in_each_replicate():
             free_noise(simulate(np.random.default_rng(seed), 0.3 + X @ SLOPES, "normal")),
             stop="chi2",
         ).attrs["iteration"]
-        for seed in stream(2, "replicates").spawn(8)
+        for seed in seed_for(2, "replicates").spawn(8)
     ]
     # With the noise held, the stop would swing by many iterations, or never come.
     np.testing.assert_allclose(found["iteration"].sel(rule="chi2"), refitted, atol=1)

@@ -27,7 +27,10 @@ def test_a_mean_at_rate_one_over_t_is_the_running_mean_across_save_and_load(sche
     stream = pes.Stream(model, schedule=schedule, floor=0)
     stream.update({"seen": [2, 4]})
     stream.save("stream.npz")
-    stream = pes.Stream.load("stream.npz", model)
+    if schedule:
+        with pytest.raises(pes.ModelError, match="Pass it as schedule="):
+            pes.Stream.load("stream.npz", model)
+    stream = pes.Stream.load("stream.npz", model, schedule=schedule)
     np.testing.assert_allclose(stream.update({"seen": [6, 8]})["y"], [3, 4])
     assert stream.estimate["mean"].item() == pytest.approx(5)
     np.testing.assert_allclose(stream.result()["stream"]["memory"], [1, 2, 3, 4])

@@ -1,53 +1,59 @@
 """Rerunning the stopping rules on simulated data sets."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+from scipy import special
 
-from ..families import Normal
-from ..linalg.matrices import Array
-from ..modes.marginal import GaussianMarginal
-from ..path.driver import run
+from ..errors import ModelError
+from ..families import Binomial, Gamma, NegativeBinomial, Normal, Poisson
+from ..linalg.matrices import Array, batches
+from ..parallel import Gathered, gather
+from ..path.driver import Path, run
 from ..path.method import Method
+from ..path.rule import Rule
+from ..path.rules.adjusted import LeastRisk
+from ..posterior.weights import BAND_LEVELS
 from ..problem.likelihood import Likelihood
-from ..problem.linear_gaussian import LinearGaussian, Quadratic
-from ..problem.problem import Problem
+from ..problem.linear_gaussian import LinearGaussian
+from ..problem.policies import FACTORIZATION_LIMIT
+from ..problem.problem import Problem, Progress
+from ..problem.state import State
 from .comparison import matched_scale
+from .noise import NoiseEstimator
 
-type Reruns = dict[str, dict[str, Array]]
-"""For each rule or estimator, quantities with one entry a replicate."""
+MOST_REPLICATES = 100_000  # Hundreds of times what a quantile needs.
+_BATCH_ENTRIES, _LARGEST_BATCH = (
+    2_000_000,
+    250,
+)  # Of the outcomes that go through the driver at once.
+_BATCHED_WORK, _BATCHED_COUNTS = 2e11, (40, 200)  # About a second's arithmetic in matrix products,
+_SINGLE_WORK, _SINGLE_COUNTS = 1.2e10, (20, 200)  # and in fits one by one. Forty give p to 0.08.
+_TOO_DEAR = 3e11  # Above this work a replicate, the least count would take minutes.
+_STEP_WORK, _ROW_WORK = 4e6, 2000  # An iterate's fixed cost, and a row's, in multiplications' time.
+_CURVED_STEP, _GRAM_WORK, _GRAM_SIDE = 4, 3, 500  # Measured factors for a graph and a Gram matrix.
+_EM_STEP_WORK, _EM_ROW_WORK = 2e6, 1500  # The same for a step that needs no curvature.
+_CURVE_POINTS = 300  # Of a loss curve: more than a plot can show.
+LINKS_OF_MEANS: Mapping[type, Callable[[Any], Array]] = {
+    Normal: lambda block: block.y,
+    Binomial: lambda block: special.logit(block.y / block.family.trials),
+    **dict.fromkeys((Poisson, NegativeBinomial, Gamma), lambda block: np.log(block.y)),
+}
+"""For the families whose log-density is linear in the outcome, the predictor whose mean is that."""
+QUANTILES = np.round([BAND_LEVELS[0], 0.5, BAND_LEVELS[1]], 3)
 
 
-@dataclass(frozen=True)
-class NoiseEstimator:
-    """The marginal mode of a Gaussian linear model's noise, on a grid, for many data sets."""
+class Rerun(NamedTuple):
+    """What became of one simulated data set."""
 
-    density: GaussianMarginal
-    ratios: Array
-    log_priors: Array
-
-    @classmethod
-    def around(cls, density: GaussianMarginal) -> "NoiseEstimator":
-        finest = 0.02 / np.sqrt(density.freedom)
-        reach = np.arcsinh(6 / finest)
-        helds = density.anchor + finest * np.sinh(np.linspace(-reach, reach, 301))[:, None]
-        ratios = np.array([density.ratio(held) for held in helds])
-        return cls(density, ratios, np.array([density.hyper.log_prior(held) for held in helds]))
-
-    def __call__(self, problem: Problem) -> Array:
-        """Each replicate's noise over the held noise."""
-        density, log_ratios = self.density, np.log(self.ratios)[:, None]
-        low, high = density.scale_prior.range
-        log_relative = np.linspace(low - 3, high + 6, 120)
-        squares, log_det = cast(Quadratic, problem).misfit(np.exp(log_relative))
-        knots = np.linspace(low - 10, high + 13, 400)
-        fixed = np.interp(log_relative + log_ratios, knots, density.scale_prior(knots))
-        fixed += self.log_priors[:, None] - density.freedom * log_ratios - log_det / 2
-        fixed, half_precisions = np.nan_to_num(fixed, nan=-np.inf), 0.5 / self.ratios[:, None] ** 2
-        best = [np.argmax(fixed - half_precisions * each) // log_relative.size for each in squares]
-        return np.asarray(self.ratios[best])
+    fits: dict[str, dict[str, float]]
+    """The quantities of each rule's stop, and of any other estimator."""
+    iterations: Array
+    losses: Array
+    """At those iterations, if losses were measured."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +62,7 @@ class Experiment:
 
     problem: Problem
     method: Method
-    rules: Mapping[str, Any]
+    rules: Mapping[str, Rule]
     max_iter: int | None = None
     noise: NoiseEstimator | None = None
     fixed_scale: float | None = None
@@ -68,14 +74,49 @@ class Experiment:
         willing = self.method.batches and all(rule.batches for rule in self.rules.values())
         return willing and isinstance(self.problem, LinearGaussian)
 
-    def pieces(self, count: int) -> list[slice]:
-        """Which replicates run together. It never depends on where they run."""
-        size = self.problem.likelihood.size
-        stride = int(np.clip(2_000_000 // size, 1, 250)) if self.batches else 1
-        return [slice(first, first + stride) for first in range(0, count, stride)]
+    def default_count(self, steps: int) -> int:
+        """As many replicates, of paths so long, as a fixed amount of arithmetic allows."""
+        rows, size = self.problem.likelihood.size, self.problem.predictor.n_shrunk
+        if self.batches:
+            return int(np.clip(_BATCHED_WORK // (steps * rows * min(rows, size)), *_BATCHED_COUNTS))
+        gram = _GRAM_WORK * min(size, FACTORIZATION_LIMIT) * min(rows, size, _GRAM_SIDE)
+        work = _STEP_WORK * (1 if self.problem.affine else _CURVED_STEP) + rows * (_ROW_WORK + gram)
+        if self.problem.geometry.default_rule == LeastRisk.criterion:
+            work = _EM_STEP_WORK + _EM_ROW_WORK * (rows + size)
+        return (
+            0
+            if steps * work > _TOO_DEAR
+            else int(np.clip(_SINGLE_WORK // (steps * work), *_SINGLE_COUNTS))
+        )
 
-    def __call__(self, truths: Array, noises: Array, seeds: list[np.random.SeedSequence]) -> Reruns:
-        """Simulate from each predictor in ``truths``, with ``noises`` times the held noise."""
+    def run[T](
+        self,
+        truths: Sequence[tuple[T, float]],
+        predictor: Callable[[T], Array],
+        seed: np.random.SeedSequence,
+        executor: Executor | None,
+        advance: Progress,
+    ) -> Gathered[Rerun]:
+        """One data set from each truth's ``predictor``, with its multiple of the held noise."""
+        stride = int(np.clip(_BATCH_ENTRIES // self.problem.likelihood.size, 1, _LARGEST_BATCH))
+        # Which replicates run together never depends on where they run.
+        pieces, seeds = batches(len(truths), stride if self.batches else 1), seed.spawn(len(truths))
+
+        def work(task: tuple[Sequence[tuple[T, float]], Any]) -> list[Rerun]:
+            values, noises = zip(*task[0], strict=True)
+            return self._simulate(
+                np.stack([predictor(v) for v in values]), np.array(noises), task[1]
+            )
+
+        done = gather(work, [(truths[piece], seeds[piece]) for piece in pieces], executor, advance)
+        each = Gathered[Rerun](len(truths), interrupted=done.interrupted)
+        for index, piece in enumerate(pieces):
+            each.results.update(enumerate(done.results.get(index, ()), piece.start))
+            if index in done.failures:
+                each.failures.update(dict.fromkeys(range(len(truths))[piece], done.failures[index]))
+        return each
+
+    def _simulate(self, truths: Array, noises: Array, seeds: Any) -> list[Rerun]:
         likelihood, units = self.problem.likelihood, np.ones(len(truths))
         pairs = zip(truths, map(np.random.default_rng, seeds), strict=True)
         sets = [likelihood.simulate(truth, rng).blocks for truth, rng in pairs]
@@ -89,29 +130,31 @@ class Experiment:
             outcomes = [part for _, part in likelihood.split(response)]
         if not self.batches:
             outcomes, truths = [y[0] for y in outcomes], truths[0]
-        outcome = self._rerun(self._with(outcomes), truths, units)
-        factors = {"prior_scale": units, "time": units**2, "loss": (units / noises) ** 2}
-        return {
-            name: {
-                key: np.reshape(value, -1) * factors.get(key, np.ones(units.size))
-                for key, value in found.items()
-            }
-            if name != "curve"
-            else {
-                "iteration": found["iteration"],
-                "loss": found["loss"].reshape(-1, units.size).T * factors["loss"][:, None],
-            }
-            for name, found in outcome.items()
-        }
+        fits, curve = self._rerun(self._with(outcomes), truths, units)
+        factors = {"prior_scale": units, "loss": (units / noises) ** 2}
+        for fit in fits.values():
+            fit |= {key: (fit[key] * factors.get(key, np.ones(units.size))).tolist() for key in fit}
+        iterations, losses = (
+            np.array(list(curve)),
+            np.reshape(list(curve.values()), (-1, units.size)),
+        )
+        return [
+            Rerun(
+                {name: {k: v[i] for k, v in fit.items()} for name, fit in fits.items()},
+                iterations,
+                row,
+            )
+            for i, row in enumerate((losses * factors["loss"]).T)
+        ]
 
     def _with(self, outcomes: list[Array]) -> Problem:
         pairs = zip(self.problem.likelihood.blocks, outcomes, strict=True)
         return self.problem.with_outcomes(Likelihood(replace(b, y=y) for b, y in pairs))
 
-    def _rerun(self, problem: Problem, truths: Array, units: Array) -> Reruns:
-        measured = self.fixed_scale is not None
-        loss = problem.loss_from(truths)
-        curve: dict[int, Any] = {}
+    def _rerun(
+        self, problem: Problem, truths: Array, units: Array
+    ) -> tuple[dict[str, Any], dict[int, Any]]:
+        measured, loss, curve = self.fixed_scale is not None, problem.loss_from(truths), {}
         path = run(
             problem,
             self.method,
@@ -124,34 +167,69 @@ class Experiment:
             if measured
             else None,
         )
-        outcome: Reruns = {}
+        fits: dict[str, Any] = {}
         for name, stop in path.stops.items():
-            state = problem.restore(stop)
-            outcome[name] = {
-                "iteration": stop.iteration,
-                "time": stop.time,
-                "reached": path.reached[name],
-                "prior_scale": matched_scale(problem, stop),
-            }
-            if measured:
-                outcome[name]["loss"] = loss(state)
+            fits[name] = {"iteration": stop.iteration, "reached": path.reached[name]}
+            fits[name]["prior_scale"] = matched_scale(problem, stop)
+            fits[name]["loss"] = loss(problem.restore(stop)) if measured else np.nan
         if self.fixed_scale is not None:
             fixed = (self.fixed_scale / units).reshape(truths.shape[:-1])
             for name, scale in (("fixed_prior", fixed), ("evidence", problem.evidence_scale())):
                 if scale is not None:
-                    outcome[name] = {"prior_scale": scale, "loss": loss(problem.mode(scale))}
+                    fits[name] = {
+                        "reached": 1,
+                        "prior_scale": scale,
+                        "loss": loss(problem.mode(scale)),
+                    }
             best = problem.maximum if problem.budget.refits else None
-            outcome["mle"] = {
-                "loss": loss(best) if best and best.ending == "converged" else np.nan * units
-            }
-            outcome["curve"] = {
-                "iteration": np.array(list(curve)),
-                "loss": np.array(list(curve.values())),
-            }
-        return outcome
+            fits["mle"] = {"loss": loss(best) if best and best.ending == "converged" else np.nan}
+        return fits, curve
 
 
-def reestimable(problem: Problem) -> bool:
-    """Whether replicates can have their noise estimated afresh, by rescaling their outcomes."""
-    normal = all(type(block.family) is Normal for block in problem.likelihood.blocks)
-    return normal and isinstance(problem, LinearGaussian)
+def column(reruns: Gathered[Rerun], names: Iterable[str], key: str) -> Array:
+    """A quantity by estimator and replicate, NaN where it is missing."""
+    fits = [reruns.results[i].fits if i in reruns.results else {} for i in range(reruns.count)]
+    return np.array([[each.get(name, {}).get(key, np.nan) for each in fits] for name in names])
+
+
+def stop_p_values(reruns: Gathered[Rerun], path: Path) -> dict[str, Array]:
+    """For each rule, the share of replicates that stop no earlier, and quantiles of their stops."""
+    done, count = sorted(reruns.results), len(reruns.results) or np.nan
+    reached = column(reruns, path.stops, "reached")[:, done] > 0
+    own = np.array(
+        [s.iteration if path.reached[name] else np.inf for name, s in path.stops.items()]
+    )
+    stats = {}
+    for key in ("prior_scale", "iteration"):
+        values = np.where(reached, column(reruns, path.stops, key)[:, done], np.inf)
+        values = values if done else np.full((own.size, 1), np.nan)
+        stats[f"replicated_{key}"] = np.quantile(values, QUANTILES, axis=1, method="nearest").T
+    later = np.sum(values >= own[:, None], axis=1)
+    smooth = (later + 1) / (count + 2)
+    return {
+        "p_value": later / count,
+        "p_value_mcse": np.sqrt(smooth * (1 - smooth) / count),
+    } | stats
+
+
+def true_error(reruns: Gathered[Rerun]) -> tuple[Array, Array]:
+    """Iterations, as far as half of the replicates' paths go, and each replicate's loss there."""
+    curves = [reruns.results[i] for i in sorted(reruns.results)]
+    grid = sorted((curve.iterations for curve in curves), key=lambda each: each[-1])[
+        len(curves) // 2
+    ]
+    if grid.size > _CURVE_POINTS:
+        grid = grid[np.unique(np.geomspace(1, grid.size, _CURVE_POINTS).round().astype(int) - 1)]
+    return grid, np.stack([np.interp(grid, curve.iterations, curve.losses) for curve in curves])
+
+
+def approximation(problem: Problem, means: Sequence[Array]) -> tuple[Array, float]:
+    """The predictor of a truth given as means, and the least loss that the model can reach."""
+    blocks = [
+        replace(block, y=mean) for block, mean in zip(problem.likelihood.blocks, means, strict=True)
+    ]
+    eta = np.concatenate([LINKS_OF_MEANS[type(b.family)](b) for b in blocks])
+    if not np.isfinite(eta).all():
+        raise ModelError("truth holds a mean that is outside the range of its distribution.")
+    nearest = cast(State, problem.with_outcomes(Likelihood(blocks)).maximum)
+    return eta, float(problem.likelihood.divergence(eta[None], nearest.eta[None])[0, 0])

@@ -1,29 +1,59 @@
 """Judging stops with posterior draws in the place of the truth."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from itertools import batched
+from typing import NamedTuple
 
 import numpy as np
 
 from ..linalg.matrices import TINY, Array
+from ..posterior.weights import BAND_LEVELS
+from ..problem.likelihood import Likelihood
+from ..problem.problem import Problem
+from ..problem.state import Iterate
 
-BAND = 0.89
-TOLERATED = 1.25
-"""A stop is poor under a draw when its loss is above this multiple of that draw's least loss."""
-CONVINCED = 0.8
+TOLERATED = 1.25  # A stop is poor under a draw when its loss is above this multiple of the least.
+CONVINCED = 0.8  # The share of draws under which it must be poor: few good stops are then flagged.
+LEAST_REGRET = 1.1  # With one or two parameters, each draw has an iterate of almost no loss.
+_ROUNDING = 1e-12  # Of a loss, which decides nothing where the least is zero.
+_LOSS_ROWS = 30_000  # Beyond this many, the loss is summed over a random subset and scaled up.
+_BATCH = 250  # Truths whose predictors are held at once.
+_LEAST_TERMS = 10  # A log-density's loss is a variance over its terms, which needs this many.
 
 
-@dataclass(frozen=True)
-class Judgement:
-    regret: float
-    regret_mcse: float
-    excess: float
-    share_poor: float
-    verdict: str
+class Judgement(NamedTuple):
+    regret: float = np.nan
+    regret_mcse: float = np.nan
+    excess: float = np.nan
+    share_poor: float = np.nan
+    verdict: str = "unknown"
+
+
+def unjudgeable(likelihood: Likelihood) -> str | None:
+    """Why no loss can be measured under ``likelihood``, if none can."""
+    if not all(block.family.calibrated for block in likelihood.blocks):
+        return "A pseudo-likelihood defines no error to judge a stop by. Use its holdout loss."
+    if not likelihood.has_sampler and likelihood.rows < _LEAST_TERMS:
+        return "The loss cannot be estimated from a log-density of so few terms. Give it one a row."
+    return None
+
+
+def losses_under(
+    problem: Problem, iterates: list[Iterate], truths: Iterable[Array], rng: np.random.Generator
+) -> Array:
+    """The loss of each iterate (columns) under each true predictor (rows)."""
+    likelihood, places = problem.likelihood, np.arange(problem.likelihood.size)
+    if likelihood.rows > _LOSS_ROWS:
+        likelihood, places = likelihood.take(rng.choice(likelihood.rows, _LOSS_ROWS, replace=False))
+    fits = np.stack([problem.predictor(each.fitted, each.position)[places] for each in iterates])
+    groups = batched((truth[places] for truth in truths), _BATCH)
+    losses = np.concatenate([likelihood.divergence(np.stack(group), fits) for group in groups])
+    return np.asarray(losses * problem.likelihood.rows / likelihood.rows)
 
 
 def error_curve(losses: Array) -> dict[str, Array]:
     """The mean and band of the losses, which have a row a draw and a column an iterate."""
-    lower, upper = np.quantile(losses, [(1 - BAND) / 2, (1 + BAND) / 2], axis=0)
+    lower, upper = np.quantile(losses, BAND_LEVELS, axis=0)
     return {"mean": losses.mean(axis=0), "lower": lower, "upper": upper}
 
 
@@ -34,9 +64,8 @@ def judge(losses: Array, column: int, effective_draws: float) -> Judgement:
     least = max(mean[best], TINY)
     regret = max(mean[column], TINY) / least
     error = np.std(losses[:, column] - regret * losses[:, best]) / least / np.sqrt(effective_draws)
-    poor = losses[:, column] > TOLERATED * losses.min(axis=1) + 1e-12
+    poor = losses[:, column] > TOLERATED * losses.min(axis=1) + _ROUNDING
     verdict = "ok"
-    # With one or two parameters, each draw has an iterate of almost no loss: all stops look poor.
-    if poor.mean() > CONVINCED and regret > 1.1:
+    if poor.mean() > CONVINCED and regret > LEAST_REGRET:
         verdict = "early" if np.mean(losses[poor].argmin(axis=1) > column) > 0.5 else "late"
     return Judgement(regret, error, mean[column] - mean[best], poor.mean(), verdict)

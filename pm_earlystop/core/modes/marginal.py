@@ -52,6 +52,10 @@ class ScalePrior:
         """The log scales at which the best and the worst known direction are half fitted."""
         return -0.5 * np.log(self.values.max()), -0.5 * np.log(self.values.min())
 
+    def grid(self, below: float, above: float, count: int) -> Array:
+        """Log scales from so far below its range to so far above."""
+        return np.linspace(self.range[0] - below, self.range[1] + above, count)
+
 
 @dataclass(frozen=True, eq=False)
 class Marginal:

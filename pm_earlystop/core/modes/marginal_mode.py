@@ -52,9 +52,9 @@ def marginal_mode(density: Marginal) -> MarginalMode:
     """The mode, by a grid over the scale, then a pattern search, then BFGS."""
     walk, point = Walk(density), density.anchor
     if density.has_scale:
-        low, high = np.add(density.scale_prior.range, [-_BELOW, _ABOVE])
+        span = np.ptp(density.scale_prior.range) + _BELOW + _ABOVE
         most = _FREE_GRID if isinstance(density, GaussianMarginal) else _DEAR_GRID
-        grid = np.linspace(low, high, int(min(high - low, most)))
+        grid = density.scale_prior.grid(_BELOW, _ABOVE, int(min(span, most)))
         point = _climb(walk, max((np.append(point, log_scale) for log_scale in grid), key=walk))
     may_have_kinks = not density.base.likelihood.has_sampler
     for _ in range(_ROUNDS):

@@ -89,11 +89,11 @@ class Conditional:
         """The mode, in the original problem."""
         return np.asarray(self.state.position * self.factors)
 
-    def displaced(self, fitted_noise: Array, gaps: Array) -> State:
-        """The states at ``gaps`` from the mode, the fitted coordinates moved by white noise."""
+    def displaced(self, fitted_noise: Array, gaps: Array) -> Iterate:
+        """The points at ``gaps`` from the mode, the fitted coordinates moved by white noise."""
         mode, info = self.state, self.precision.information
         fitted = mode.fitted - gaps @ info.coupling.T + fitted_noise @ info.fitted_root.T
-        return self.problem.restore(Iterate(0, 0.0, fitted, mode.position + gaps))
+        return Iterate(0, 0.0, fitted, mode.position + gaps)
 
 
 def laplace(

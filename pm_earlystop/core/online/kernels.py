@@ -11,8 +11,13 @@ import numpy as np
 from numba import njit
 
 from ..linalg.matrices import TINY, Array
-from .rows import BINOMIAL, GAMMA, HINGE, MULTINOMIAL, NEGATIVE_BINOMIAL, NORMAL, POISSON
+from . import rows
 
+_ETA_LIMIT = 50.0  # On a log link. It keeps a wild row's mean finite, so that its step is damped.
+_LEAST_FACTOR = 1e-4  # The lazy factor is folded into the weights before it costs them four digits.
+_SATURATED = 15  # Beyond this logit, the loss cannot be had from the mean without losing digits.
+_FORGETTING = 0.002  # Learners are ranked by about their last 500 rows.
+_LEAST_VARIANCE = 0.02  # Of a confident prediction, so that rates still fall on easy streams.
 _MATH = {"reassoc", "contract", "arcp", "nsz"}
 _inline = njit(inline="always", fastmath=_MATH, error_model="numpy")
 _compiled = njit(cache=True, nogil=True, fastmath=_MATH, error_model="numpy")
@@ -21,23 +26,19 @@ _compiled = njit(cache=True, nogil=True, fastmath=_MATH, error_model="numpy")
 @_inline
 def _terms(code: int, y: float, eta: float, shape: float) -> tuple[float, float, float]:
     """The mean, the score, and a curvature that keeps a step from overshooting."""
-    if code == NORMAL:
+    if code == rows.NORMAL:
         return eta, (y - eta) * shape, shape
-    if code == BINOMIAL:
+    if code == rows.BINOMIAL:
         mean = shape / (1.0 + np.exp(-eta))
         return mean, y - mean, 0.25 * shape
-    if code in (POISSON, NEGATIVE_BINOMIAL, GAMMA):
-        mean = np.exp(min(max(eta, -50.0), 50.0))
+    if code in (rows.POISSON, rows.NEGATIVE_BINOMIAL, rows.GAMMA):
+        mean = np.exp(min(max(eta, -_ETA_LIMIT), _ETA_LIMIT))
         damping = (
-            1.0
-            if code == POISSON
-            else shape / (shape + mean)
-            if code == NEGATIVE_BINOMIAL
-            else shape / mean
+            1.0 if code == rows.POISSON else shape / (mean if code == rows.GAMMA else shape + mean)
         )
         return mean, (y - mean) * damping, max(mean, y) * damping
     shortfall = max(1.0 - y * eta, 0.0)
-    if code == HINGE:
+    if code == rows.HINGE:
         return eta, y * (shortfall > 0), 1.0 / max(shortfall, 1.0)
     return eta, 2.0 * y * shortfall, 2.0
 
@@ -62,7 +63,7 @@ def sweep(
     block: int,
     schedule: Array,
     weights: Any,
-    relief: Array,
+    refunds: Array,
     clock: Array,
 ) -> None:
     """One pass of regularised SGD, in time proportional to the non-zeros.
@@ -82,11 +83,8 @@ def sweep(
     etas, means, scores = np.empty(classes), np.empty(classes), np.empty(classes)
     for first in blocks:
         for i in range(first, min(first + block, count)):
-            rate = (
-                first_rate / (1.0 + decay * updates)
-                if power == 1.0
-                else first_rate * (1.0 + decay * updates) ** -power
-            )
+            age = 1.0 + decay * updates
+            rate = first_rate / age if power == 1.0 else first_rate * age**-power
             squares = 0.0
             for k in range(classes):
                 row, total, own = i * classes + k, 0.0, 0.0
@@ -104,24 +102,24 @@ def sweep(
                     etas[k] += columns[row, j] * fitted[j]
                     own += columns[row, j] ** 2
                 squares = max(squares, own)
-            if code == MULTINOMIAL:
+            if code == rows.MULTINOMIAL:
                 _softmax_terms(y[i], shapes[i], etas, means, scores)
-                bend = 0.5 * shapes[i]
+                curvature = 0.5 * shapes[i]
             else:
-                _, scores[0], bend = _terms(code, y[i, 0], etas[0], shapes[i])
-            step = rate / max(1.0, rate * bend * squares)
+                _, scores[0], curvature = _terms(code, y[i, 0], etas[0], shapes[i])
+            step = rate / max(1.0, rate * curvature * squares)
             factor /= 1.0 + rate * penalty
             for k in range(classes):
                 row, push = i * classes + k, step * scores[k]
                 for j in range(fitted.size):
                     fitted[j] += push * columns[row, j]
-                push, back = push / factor, rate * relief.size
+                push, back = push / factor, rate * refunds.size
                 if dense:
                     entries = data[row * width : (row + 1) * width]
                     for j in range(width):
                         change = push * entries[j]
                         if back:
-                            change += rate * relief[j] * scaled[j] / classes
+                            change += rate * refunds[j] * scaled[j] / classes
                         scaled[j] += change
                         lag[j] += change * factors
                 elif push or back:
@@ -129,7 +127,7 @@ def sweep(
                         column = np.uint32(indices[at])
                         change = push * data[at]
                         if back:
-                            change += rate * relief[column] * scaled[column]
+                            change += rate * refunds[column] * scaled[column]
                         scaled[column] += change
                         if factors:
                             lag[column] += change * factors
@@ -139,7 +137,7 @@ def sweep(
                 averaged += 1
                 for j in range(fitted.size):
                     fitted_sum[j] += fitted[j]
-            if factor < 1e-4:
+            if factor < _LEAST_FACTOR:
                 for j in range(scaled.size):
                     lag[j] -= factors * scaled[j]
                     scaled[j] *= factor
@@ -150,20 +148,25 @@ def sweep(
 @_inline
 def _loss(code: int, y: float, eta: float, mean: float, shape: float) -> float:
     """Minus the log-density, less the terms that do not depend on the predictor."""
-    if code == NORMAL:
+    if code == rows.NORMAL:
         return 0.5 * shape * (y - eta) ** 2
-    if code == BINOMIAL:
-        if abs(eta) < 15:
+    if code == rows.BINOMIAL:
+        if abs(eta) < _SATURATED:
             return shape * (eta - np.log(mean / shape)) - y * eta
         return shape * (max(eta, 0.0) + np.log1p(np.exp(-abs(eta)))) - y * eta
-    if code == POISSON:
+    if code == rows.POISSON:
         return mean - y * eta
-    if code == NEGATIVE_BINOMIAL:
+    if code == rows.NEGATIVE_BINOMIAL:
         return (y + shape) * np.log1p(mean / shape) - y * (eta - np.log(shape))
-    if code == GAMMA:
+    if code == rows.GAMMA:
         return shape * (eta + y / mean)
     shortfall = max(1.0 - y * eta, 0.0)
-    return shortfall if code == HINGE else shortfall * shortfall
+    return shortfall if code == rows.HINGE else shortfall * shortfall
+
+
+@_inline
+def _span(pointers: Array, width: int, row: int) -> tuple[int, int]:
+    return (pointers[row], pointers[row + 1]) if pointers.size else (row * width, (row + 1) * width)
 
 
 @_compiled
@@ -173,11 +176,7 @@ def follow(
     given_rates: Array,
     floors: Array,
     relative: bool,
-    weights: Array,
-    information: Array,
-    losses: Array,
-    clock: Array,
-    history: Array,
+    learned: Any,
     predictions: Array,
 ) -> None:
     """Predict each row, then learn from it, with one learner for each of the ``floors``.
@@ -185,25 +184,20 @@ def follow(
     ``weights`` has a column a learner, and the learner of least recent loss predicts. A
     coordinate's rate is ``given_rates``, or else the inverse of its ``information`` so far.
     ``relative`` floors are multiples of the rate that would fit a typical row at once.
-    ``clock`` is (rows, the leader, the sum of row curvatures, rows a bin of ``history``).
     """
     data, indices, pointers, width = design
     code, y, shapes, offset = outcomes
+    weights, information, losses, clock, history = learned
     (count, classes), learners = y.shape, floors.size
-    dense, leader = pointers.size == 0, int(clock[1])
-    etas, scores, reach = (
-        np.empty((learners, classes)),
-        np.empty((learners, classes)),
-        np.empty(learners),
-    )
+    dense, leader = pointers.size == 0, int(clock[rows.LEADER])
+    etas, scores = np.empty((learners, classes)), np.empty((learners, classes))
+    reach = np.empty(learners)
     means, lowest, sums = np.empty(classes), np.empty(learners), np.empty(learners)
     for i in range(count):
         squares, active = 0.0, 0
         for k in range(classes):
             row = i * classes + k
-            low, high = (
-                (row * width, (row + 1) * width) if dense else (pointers[row], pointers[row + 1])
-            )
+            low, high = _span(pointers, width, row)
             sums[:] = offset[row]
             for at in range(low, high):
                 j = at - low if dense else indices[at]
@@ -211,9 +205,9 @@ def follow(
                 for m in range(learners):
                     sums[m] += data[at] * weights[j, m]
             etas[:, k] = sums
-        loss = bend = 0.0
+        loss = curvature = 0.0
         for m in range(learners):
-            if code == MULTINOMIAL:
+            if code == rows.MULTINOMIAL:
                 _softmax_terms(y[i], shapes[i], etas[m], means, scores[m])
                 own, reach[m] = 0.0, 0.5 * shapes[i]
                 for k in range(classes):
@@ -221,30 +215,26 @@ def follow(
             else:
                 means[0], scores[m, 0], reach[m] = _terms(code, y[i, 0], etas[m, 0], shapes[i])
                 own = _loss(code, y[i, 0], etas[m, 0], means[0], shapes[i])
-            losses[m] += (own - losses[m]) * 0.002
+            losses[m] += (own - losses[m]) * _FORGETTING
             if m == leader:
-                loss, bend = own, reach[m]
+                loss, curvature = own, reach[m]
                 for k in range(classes):
                     predictions[i, k] = means[k]
         # Confident predictions of a class carry less information than the bound allows for.
-        weight = bend
-        if code in (BINOMIAL, MULTINOMIAL):
+        weight = curvature
+        if code in (rows.BINOMIAL, rows.MULTINOMIAL):
             share = predictions[i].max() / shapes[i]
-            weight = shapes[i] * max(share * (1.0 - share), 0.02)
-        clock[0] += 1
-        clock[2] += bend * squares
-        unit = clock[0] / (clock[2] + TINY) if relative else 1.0
+            weight = shapes[i] * max(share * (1.0 - share), _LEAST_VARIANCE)
+        clock[rows.ROWS] += 1
+        clock[rows.CURVATURE] += curvature * squares
+        unit = clock[rows.ROWS] / (clock[rows.CURVATURE] + TINY) if relative else 1.0
         for m in range(learners):
             lowest[m], sums[m] = floors[m] * unit, 0.0
         rates = moved = size = 0.0
         for turn in range(2):
             for k in range(classes):
                 row = i * classes + k
-                low, high = (
-                    (row * width, (row + 1) * width)
-                    if dense
-                    else (pointers[row], pointers[row + 1])
-                )
+                low, high = _span(pointers, width, row)
                 for at in range(low, high):
                     j, entry = at - low if dense else indices[at], data[at]
                     if entry == 0:
@@ -260,28 +250,29 @@ def follow(
                     else:
                         for m in range(learners):
                             weights[j, m] += max(rate, lowest[m]) * entry * scores[m, k] * reach[m]
-                        moved += (
-                            max(rate, lowest[leader]) * entry * scores[leader, k] * reach[leader]
-                        ) ** 2
+                        push = entry * scores[leader, k] * reach[leader]
+                        moved += (max(rate, lowest[leader]) * push) ** 2
                         size += weights[j, leader] ** 2
             if turn == 0:
                 for m in range(learners):
                     reach[m] = 1.0 / max(1.0, reach[m] * sums[m])
-        if clock[0] > clock[3] * len(history):
+        if clock[rows.ROWS] > clock[rows.BIN_ROWS] * len(history):
             half = len(history) // 2
             for b in range(half):
                 for c in range(history.shape[1]):
-                    history[b, c] = history[2 * b + 1, c] + (history[2 * b, c] if c < 6 else 0.0)
+                    history[b, c] = history[2 * b + 1, c] + (
+                        history[2 * b, c] if c < rows.TRACKED else 0.0
+                    )
             history[half:] = 0.0
-            clock[3] *= 2
-        entries = history[int((clock[0] - 1) // clock[3])]
-        entries[0] += 1
-        entries[1] += loss
-        entries[2] += rates / max(active, 1)
-        entries[3] += lowest[leader]
-        entries[4] += np.sqrt(moved / (size + TINY))
-        entries[5] += weight * sums[leader] * reach[leader] / len(weights)
+            clock[rows.BIN_ROWS] *= 2
+        entries = history[int((clock[rows.ROWS] - 1) // clock[rows.BIN_ROWS])]
+        entries[rows.COUNT] += 1
+        entries[rows.LOSS] += loss
+        entries[rows.RATE] += rates / max(active, 1)
+        entries[rows.FLOOR] += lowest[leader]
+        entries[rows.UPDATE] += np.sqrt(moved / (size + TINY))
+        entries[rows.FORGETTING] += weight * sums[leader] * reach[leader] / len(weights)
         leader = int(np.argmin(losses))
-        for j in range(entries.size - 6):
-            entries[6 + j] = weights[j, leader]
-    clock[1] = leader
+        for j in range(entries.size - rows.TRACKED):
+            entries[rows.TRACKED + j] = weights[j, leader]
+    clock[rows.LEADER] = leader

@@ -45,11 +45,11 @@ class Learner:
             matrix = matrix - columns @ self.coupling
         self.outcomes = rows.outcomes(block, problem.start.eta)
         typical = problem.likelihood.take(self.sample)[0].root(problem.start.eta[places])
-        self.bend = float(np.mean((typical if typical.ndim == 1 else typical.diagonal()) ** 2))
+        self.curvature = float(np.mean((typical if typical.ndim == 1 else typical.diagonal()) ** 2))
         if not block.family.calibrated:
             # A hinge's curvature is all at its corner, and its margin is of size 1.
-            self.bend = 1.0
-        self.units, self.relief = np.ones(predictor.n_shrunk), np.zeros(0)
+            self.curvature = 1.0
+        self.units, self.refunds = np.ones(predictor.n_shrunk), np.zeros(0)
         if penalty:
             self._even_out(take_rows(matrix, places))
         self.matrix = scale_columns(matrix, self.units)
@@ -81,10 +81,12 @@ class Learner:
             if sparse.issparse(sample)
             else squares[squares > 1e-20 * squares.max()].min()
         )
-        target = max(smallest, self.penalty / self.bend)
+        target = max(smallest, self.penalty / self.curvature)
         if squares.max() > _SPREAD * target:
             self.units = np.sqrt(target / np.maximum(squares, target))
-            self.relief = self.penalty * (1 - self.units**2) * sample.shape[0] / np.maximum(seen, 1)
+            self.refunds = (
+                self.penalty * (1 - self.units**2) * sample.shape[0] / np.maximum(seen, 1)
+            )
 
     def _mix(self) -> None:
         """Blocks are fair only if the rows are already in random order; if not, shuffle rows."""
@@ -125,7 +127,7 @@ class Learner:
             stride,
             schedule,
             self.weights,
-            self.relief,
+            self.refunds,
             self.clock,
         )
 
@@ -154,11 +156,11 @@ class Learner:
 
         Those are the prior's size, or what gives a typical row a predictor of one noise sd.
         """
-        by_data = 1 / (self.bend * self.row_squares)
+        by_data = 1 / (self.curvature * self.row_squares)
         if not self.penalty:
             return by_data
         by_prior = np.sqrt(
-            self.units.size / (self.penalty * self.count) / (self.bend * self.row_squares)
+            self.units.size / (self.penalty * self.count) / (self.curvature * self.row_squares)
         )
         return float(min(by_data, by_prior))
 

@@ -58,3 +58,9 @@ def design(matrix: Matrix) -> tuple[Array, Array, Array, int]:
         matrix = matrix.tocsr()
         return matrix.data, matrix.indices, matrix.indptr, matrix.shape[1]
     return np.require(matrix, float, ["C", "W"]).ravel(), NO_INDICES, NO_INDICES, matrix.shape[1]
+
+
+ROWS, LEADER, CURVATURE, BIN_ROWS = range(4)
+"""A stream's clock: rows seen, the learner that predicts, their summed curvature, rows a bin."""
+COUNT, LOSS, RATE, FLOOR, UPDATE, FORGETTING, TRACKED = range(7)
+"""The columns of its history: sums over each bin's rows, then the first weights at its end."""

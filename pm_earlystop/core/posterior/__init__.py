@@ -1,1 +1,45 @@
 """Every way of drawing from a posterior, with its diagnostics."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+
+import numpy as np
+
+from ..errors import ModelError
+from ..problem.problem import Progress
+from . import chains, entropy, exact, laplace
+from .draws import Posterior
+from .route import Request, Route, Target
+
+ROUTES: Sequence[Route] = (exact.Exact(), laplace.Laplace(), chains.NUTS(), entropy.EntropyChains())
+"""Cheapest first."""
+
+
+def draw_posterior(
+    target: Target,
+    chosen: Route | str | None,
+    draws: int | None,
+    rng: np.random.Generator,
+    progress: Callable[[], AbstractContextManager[Progress]],
+) -> Posterior:
+    """Draws by the ``chosen`` route, or else by the first that passes its diagnostics."""
+    routes = (
+        [chosen] if isinstance(chosen, Route) else [r for r in ROUTES if chosen in (None, r.name)]
+    )
+    if not routes:
+        names = [route.name for route in ROUTES]
+        raise ModelError(
+            f"posterior must be a DataTree of draws, or one of {names}; got {chosen!r}."
+        )
+    posterior = None
+    for route in (each for each in routes if each.applies(target)):
+        with progress() as advance:
+            request = Request(route.count(target, draws), rng, advance, chosen is not None)
+            posterior = route.draw(target, request) or posterior
+        if posterior and not posterior.failure:
+            break
+    if posterior is None:
+        raise ModelError(
+            f"posterior={chosen!r} cannot reach this model. Leave it out, or pass your draws."
+        )
+    return posterior

@@ -1,61 +1,81 @@
 """Positive posterior draws under the entropy prior."""
 
-from collections.abc import Callable
 from functools import cache
 from typing import cast
 
 import numpy as np
 import scipy
+from arviz_stats.base import array_stats
 from scipy import special
 
 from ..geometry.entropy import Entropy
 from ..linalg.matrices import Array, times
+from ..memory import require_memory
 from ..problem.problem import Problem
-from .hamiltonian import Chains
+from .draws import CHAINS, DRAW_BUDGET, Draws, Posterior
+from .hamiltonian import NEAR_MODE, Hamiltonian
+from .route import Request, Route, Target
 
-WARM_UP = 60
+_WARM_UP = 60  # Transitions. From near the mode, the step and the metric settle well within them.
+_SCALE_TURNS = range(
+    10, 45
+)  # Those that move the scale: after the step settles, and not to the end.
+_LEAST_PIXELS = 500  # With fewer, the chains' own penalty is too noisy to set the scale by.
+_FORGETTING = 0.15  # The weight of each transition in the running mean that sets the metric.
+_CAUTION = 0.85  # Of the adapted step, since the adaptation ends on a noisy value.
+_LIFT = 0.1  # Of a pixel's prior size, added to a mode near zero so that its log is typical.
+_SEARCH, _TOLERANCE = (-5, 9), 0.1  # For the log variance: about the geometry's range of scales.
+_DRAWS = ((500, 1600), (20_000, 400), (np.inf, 240))  # By pixels. Large images average noise out.
+_LOG_STRENGTHS = np.linspace(
+    -25, 12, 371
+)  # Beyond these, the tabulated mean has reached its limits.
+_LOG_RATIOS = 1e-3 * np.sinh(np.linspace(-11, 11, 4001))  # Nodes fine enough for the strongest.
+_WORKING_ROWS = 15  # Images that each chain holds besides its draws.
+_LEAST_KEPT = 10  # Draws of each chain, however large the image.
+_DIAGNOSED_MEANS = (
+    100  # The loss depends on the fitted means, so theirs is the mixing that matters,
+)
+_TYPICAL_R_HAT = 0.9  # and it sums over them all, so a few slow ones do not.
 
 
 @cache
 def _mean_exponent() -> tuple[Array, Array]:
     """The mean of ``a (u log u - u + 1)`` under the density with that exponent, by log a."""
-    log_a = np.linspace(-25, 12, 371)
-    logs = 1e-3 * np.sinh(np.linspace(-11, 11, 4001))
+    log_a, logs = _LOG_STRENGTHS, _LOG_RATIOS
     exponent = np.exp(log_a)[:, None] * special.kl_div(np.exp(logs), 1.0)
     mass = special.softmax(logs + np.log(np.gradient(logs)) - exponent, axis=1)
     return log_a, np.sum(mass * exponent, axis=1)
 
 
-def entropy(problem: Problem) -> Entropy:
-    return cast(Entropy, problem.geometry)
+class _InLogs(Hamiltonian):
+    """Chains over the logs of the elements."""
 
-
-class _InLogs(Chains):
-    most_leaps = 100
+    most_leaps = 100  # The metric is only the prior's, so steps are short.
 
     def __init__(
         self, problem: Problem, points: Array, variance: float, rng: np.random.Generator
     ) -> None:
-        self.problem, self.variance, self.log_origin = (
+        self.problem, self.variance, self.entropy = (
             problem,
             variance,
-            np.log(entropy(problem).center),
+            cast(Entropy, problem.geometry),
         )
+        self.log_center = np.log(self.entropy.center)
         self.fit_metric(np.exp(points).mean(axis=0))
-        self.step = 0.3 * entropy(problem).center.size ** -0.25 / np.sqrt(1 + variance)
+        self.step = NEAR_MODE * self.log_center.size**-0.25 / np.sqrt(1 + variance)
         super().__init__(points, rng)
 
     def fit_metric(self, typical: Array) -> None:
-        """The prior's precision in the logs, which is the least that any direction has."""
-        self.mass = 1 + entropy(self.problem).weights * typical / self.variance
+        """Take the prior's precision in the logs, which is the least that any direction has."""
+        self.mass = 1 + self.entropy.weights * typical / self.variance
 
-    def evaluate(self, points: Array, height: bool) -> tuple[Array, Array | None]:
+    def evaluate(self, points: Array, with_density: bool) -> tuple[Array, Array | None]:
         problem, positions = self.problem, np.exp(points)
         eta = problem.predictor(np.zeros(0), positions)
-        gradient = times(entropy(problem).operator.T, problem.likelihood.score(eta))
-        gradient -= entropy(problem).weights / self.variance * (points - self.log_origin)
+        gradient = times(self.entropy.operator.T, problem.likelihood.score(eta))
+        gradient -= self.entropy.weights / self.variance * (points - self.log_center)
         force = (positions * gradient + 1) / self.mass
-        if not height:
+        if not with_density:
             return force, None
         prior = points.sum(axis=1) - problem.penalty(positions) / self.variance
         return force, problem.likelihood.loglik(eta) + prior
@@ -67,64 +87,81 @@ class _InLogs(Chains):
         return np.asarray(vectors**2 @ self.mass)
 
 
-def entropy_draws(
-    problem: Problem,
-    chains: int,
-    length: int,
-    rng: np.random.Generator,
-    advance: Callable[[int], None],
-) -> tuple[Array, float]:
-    """Positions by (chain, draw), and the prior's scale.
+class EntropyChains(Route):
+    """Hamiltonian chains, with the scale fixed at its marginal-likelihood estimate."""
 
-    The scale is fixed at its marginal-likelihood estimate: first by Laplace's method, then by
-    stochastic EM during warm-up.
-    """
-    variance, mode = _laplace_variance(problem)
-    spread = 1 / np.sqrt(1 + entropy(problem).weights * mode * (1 + 1 / variance))
-    first = np.log(
-        mode + 0.1 * np.minimum(variance / entropy(problem).weights, entropy(problem).center)
-    )
-    sampler = _InLogs(
-        problem, first + 0.3 * spread * rng.standard_normal((chains, mode.size)), variance, rng
-    )
-    typical, strengths = np.exp(first), entropy(problem).weights * entropy(problem).center
-    for turn in range(WARM_UP):
-        sampler.transition(adapt=True)
-        positions = np.exp(sampler.points)
-        typical = 0.85 * typical + 0.15 * positions.mean(axis=0)
-        if 10 <= turn < WARM_UP - 15 and mode.size >= 500:
-            expected = np.interp(np.log(strengths / sampler.variance), *_mean_exponent()).sum()
-            sampler.variance = problem.penalty(positions).mean() / expected
-        sampler.fit_metric(typical)
-        sampler.refresh()
-        advance(1)
-    sampler.step *= 0.85
-    kept = np.empty((chains, length, mode.size))
-    for draw in range(length):
-        sampler.transition(adapt=False)
-        kept[:, draw] = np.exp(sampler.points)
-        advance(1)
-    return kept, float(np.sqrt(sampler.variance))
+    name = "hmc"
+
+    def applies(self, target: Target) -> bool:
+        return isinstance(target.problem.geometry, Entropy)
+
+    def count(self, target: Target, asked: int | None) -> int:
+        size = target.problem.predictor.n_shrunk
+        length = -(-(asked or next(draws for most, draws in _DRAWS if size <= most)) // CHAINS)
+        what, remedy = (
+            f"{CHAINS * length:,} draws of {size:,} pixels",
+            "Use fit and compare instead.",
+        )
+        require_memory(CHAINS * (length + _WORKING_ROWS) * size, what, remedy)
+        return CHAINS * length
+
+    def draw(self, target: Target, request: Request) -> Posterior:
+        problem, length = target.problem, request.draws // CHAINS
+        chains, size = _warmed_up(problem, request), problem.predictor.n_shrunk
+        positions = np.empty((CHAINS, length, size))
+        for draw in range(length):
+            chains.transition(adapt=False)
+            positions[:, draw] = np.exp(chains.points)
+            request.advance(1)
+        rows = np.linspace(0, problem.likelihood.size - 1, _DIAGNOSED_MEANS).astype(int)
+        means = np.stack([problem.predictor(np.zeros(0), chain).T[rows] for chain in positions], 1)
+        means = means[np.ptp(means, axis=(1, 2)) > 0]
+        ess, r_hat = (
+            np.median(array_stats.ess(means)),
+            np.quantile(array_stats.rhat(means), _TYPICAL_R_HAT),
+        )
+        count = min(length, max(DRAW_BUDGET // size // CHAINS, _LEAST_KEPT))
+        kept = positions[:, np.linspace(0, length - 1, count).astype(int)].reshape(-1, size)
+        draws = Draws(kept[:, :0], np.full(len(kept), np.sqrt(chains.variance)), kept[:, :0], kept)
+        return Posterior(
+            self.name, target.natural(draws), {"ess": ess, "r_hat": r_hat}, draws.scales
+        )
 
 
-def _laplace_variance(problem: Problem) -> tuple[float, Array]:
+def _warmed_up(problem: Problem, request: Request) -> _InLogs:
+    """Chains whose scale has come from Laplace's method, and then from stochastic EM."""
+    entropy, rng = cast(Entropy, problem.geometry), request.rng
+    variance, mode = _laplace_variance(problem, entropy)
+    spread = 1 / np.sqrt(1 + entropy.weights * mode * (1 + 1 / variance))
+    typical = mode + _LIFT * np.minimum(variance / entropy.weights, entropy.center)
+    points = np.log(typical) + NEAR_MODE * spread * rng.standard_normal((CHAINS, mode.size))
+    chains, strengths = _InLogs(problem, points, variance, rng), entropy.weights * entropy.center
+    for turn in range(_WARM_UP):
+        chains.transition(adapt=True)
+        positions = np.exp(chains.points)
+        typical = (1 - _FORGETTING) * typical + _FORGETTING * positions.mean(axis=0)
+        if turn in _SCALE_TURNS and mode.size >= _LEAST_PIXELS:
+            expected = np.interp(np.log(strengths / chains.variance), *_mean_exponent()).sum()
+            chains.variance = problem.penalty(positions).mean() / expected
+        chains.fit_metric(typical)
+        chains.refresh()
+        request.advance(1)
+    chains.step *= _CAUTION
+    return chains
+
+
+def _laplace_variance(problem: Problem, entropy: Entropy) -> tuple[float, Array]:
     """The variance of greatest evidence (Gull and Skilling), under a prior uniform in df."""
     state = problem.start
 
     def cost(log_variance: float) -> float:
         nonlocal state
         variance = np.exp(log_variance)
-        state = problem.geometry.mode(problem, state, variance)[0]
+        state = entropy.mode(problem, state, variance)[0]
         log_det = state.curvature.trace(lambda values: np.log1p(variance * values))
         slope = state.curvature.trace(lambda v: variance * v / (1 + variance * v) ** 2)
-        return float(
-            problem.penalty(state.position) / variance - state.loglik + log_det / 2 - np.log(slope)
-        )
+        return float(log_det / 2 - problem.log_posterior(state, variance) - np.log(slope))
 
-    unit = -np.log(problem.start.curvature.largest) if problem.likelihood.quadratic else 0.0
-    found = scipy.optimize.minimize_scalar(
-        cost, bounds=(unit - 5, unit + 9), options={"xatol": 0.1}
-    )
-    return float(np.exp(found.x)), problem.geometry.mode(problem, state, np.exp(found.x))[
-        0
-    ].position
+    bounds, options = np.log(entropy.unit_variance(state)) + _SEARCH, {"xatol": _TOLERANCE}
+    variance = float(np.exp(scipy.optimize.minimize_scalar(cost, bounds=bounds, options=options).x))
+    return variance, entropy.mode(problem, state, variance)[0].position

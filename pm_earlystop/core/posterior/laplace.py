@@ -1,233 +1,172 @@
-"""Draws from the reference posterior that need no Markov chain."""
+"""Nested Laplace approximations, made exact by importance weights."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterable
+from typing import cast
 
 import numpy as np
 import scipy
 from scipy import special
 
 from ..errors import ModelError
-from ..linalg.matrices import Array
+from ..geometry.normal import NormalGeometry
+from ..linalg.matrices import TINY, Array
 from ..linalg.spectrum import inverse_root
-from ..modes.marginal import GaussianMarginal, Walk
-from ..modes.newton import ROUGH_MODE, Conditional
-from ..problem.linear_gaussian import LinearGaussian, Quadratic
+from ..modes.marginal import BREAKDOWNS, Marginal, Walk
+from ..modes.marginal_mode import marginal_mode
+from ..modes.newton import ROUGH_MODE
+from ..problem.linear_gaussian import Quadratic
+from .conditional import conditional_draws
+from .draws import DRAW_BUDGET, Draws, Posterior
+from .route import Correctable, Request, Route, Target
+from .weights import effective_size, resample, smoothed
 
-_GRID = 160
-_TAIL_DF = 2
-"""A noise or group sd that may be near zero has a long tail in its log, which this must cover."""
-
-
-@dataclass(frozen=True)
-class Draws:
-    """One row a draw. ``log_weights`` is None for exact draws."""
-
-    held: Array
-    scales: Array
-    fitted: Array
-    positions: Array
-    log_weights: Array | None = None
-
-    def take(self, rows: Array) -> "Draws":
-        return Draws(self.held[rows], self.scales[rows], self.fitted[rows], self.positions[rows])
-
-
-def exact_draws(
-    density: GaussianMarginal, mode: Array, proper: Array, count: int, rng: np.random.Generator
-) -> Draws:
-    """Independent draws for a Gaussian linear model, with the hyperparameters from a fine grid.
-
-    The fitted coordinates marked ``proper`` have standard normal priors, and the others flat.
-    """
-    form, start = density.base, density.base.start
-    assert isinstance(form, LinearGaussian)
-    curvature, info = form.spectrum, start.information
-    along = curvature.project(info.coupling)
-    fitted_covariance = info.fitted_root @ info.fitted_root.T
-
-    def shares(relative: Array) -> Array:
-        return np.asarray(1 / (1 + 1 / (relative[:, None] ** 2 * curvature.values)))
-
-    def fitted_moments(relative: Array) -> tuple[Array, Array]:
-        """Their mean and, over the noise variance, covariance under a flat prior."""
-        share = shares(relative)
-        outside = info.coupling @ info.coupling.T - along @ along.T
-        outside *= curvature.values.size < info.size
-        inside = np.einsum("ar,gr,br->gab", along, share / curvature.values, along)
-        covariance = fitted_covariance + inside + relative[:, None, None] ** 2 * outside
-        return start.fitted - (share * form.limit) @ along.T, covariance
-
-    def log_density(helds: Array, log_relative: Array) -> Array:
-        points = helds[:, None][:, : density.anchor.size]
-        ratio = np.array([density.ratio(h) for h in points])[:, None]
-        squares, log_det = form.misfit(np.exp(log_relative))
-        result = -density.freedom * np.log(ratio) - (log_det + squares / ratio**2) / 2
-        result += np.array([density.hyper.log_prior(h) for h in points])[:, None]
-        log_scales = log_relative + np.log(ratio)
-        knots = np.linspace(np.nanmin(log_scales), np.nanmax(log_scales), 4 * _GRID)
-        result += np.interp(log_scales, knots, density.scale_prior(knots))
-        mean, covariance = fitted_moments(np.exp(log_relative))
-        mean, covariance = mean[:, proper], covariance[:, proper][:, :, proper]
-        total = ratio[..., None, None] ** 2 * covariance + np.eye(proper.sum())
-        whitened = np.linalg.solve(total, mean[..., None])[..., 0]
-        result -= (np.linalg.slogdet(total)[1] + np.vecdot(mean, whitened)) / 2
-        return np.nan_to_num(result, nan=-np.inf, neginf=-np.inf)
-
-    low, high = density.scale_prior.range
-    best = mode[-1] - np.log(density.ratio(mode[:-1]))
-    box = [(mode[0] - 15, mode[0] + 15), (min(low, best) - 8, max(high, best) + 15)]
-    helds, log_relative = _sample_grid(log_density, box, bool(density.anchor.size), count, rng)
-    held = helds[:, None][:, : density.anchor.size]
-    ratio, relative = np.array([density.ratio(h) for h in held]), np.exp(log_relative)
-    share, scales = shares(relative), ratio * relative
-
-    def times_root(vectors: Array, power: int) -> Array:
-        """Each draw's posterior covariance of the position, to ``power / 2``, times its vector."""
-        coefficients = curvature.project(vectors)
-        spread = ratio[:, None] * np.sqrt(share / curvature.values)
-        result = curvature.expand(spread**power * coefficients)
-        if curvature.values.size < info.size:
-            result += scales[:, None] ** power * (vectors - curvature.expand(coefficients))
-        return result
-
-    positions = curvature.expand(share * form.limit)
-    positions += times_root(rng.standard_normal(positions.shape), 1)
-    fitted = start.fitted - positions @ info.coupling.T
-    fitted += ratio[:, None] * rng.standard_normal(fitted.shape) @ info.fitted_root.T
-    # Matheron's rule turns draws under the flat prior into draws under the normal one.
-    covariance = ratio[:, None, None] ** 2 * fitted_moments(relative)[1][:, :, proper]
-    gap = rng.standard_normal((count, proper.sum())) - fitted[:, proper]
-    pull = np.linalg.solve(covariance[:, proper] + np.eye(proper.sum()), gap[..., None])[..., 0]
-    fitted += np.matvec(covariance, pull)
-    positions -= times_root(pull @ info.coupling[proper], 2)
-    return Draws(held, scales, fitted, positions)
+_TAIL_DF = 2  # A noise or group sd that may be near zero has a long tail in its log to cover.
+_FIRST_WIDTH, _WIDTH = (
+    1.2,
+    1.1,
+)  # A proposal's sd over Laplace's, and its variance over the pilot's.
+_PILOT_DOUBT = 3  # Effective pilot points, a hyperparameter, that earn it half the trust.
+_EDGE = 1e-9  # Keeps quasi-random levels off 0 and 1, whose quantiles are infinite.
+_LEAST_DROP, _MOST_DROP = 0.01, 1e3  # Nats over half an sd: bounds on a level or broken direction.
+_POOL = 4  # Weighted draws for each that is kept, so that few are kept twice.
+_POINTS = (
+    (0, 1),
+    (1, 64),
+    (4, 256),
+    (np.inf, 512),
+)  # By hyperparameters: powers of two, for Sobol.
+_QUADRATIC_POINTS = ((0, 1), (3, 128), (4, 256), (np.inf, 512))  # Pareto k then has only these.
+_CURVED_POINTS = ((0, 1), (1, 64), (4, 128), (np.inf, 256))  # Each costs several Jacobians.
+_USUAL_DRAWS = (
+    1000  # More draws than this get more points too, or their error would stay as it was.
+)
+_LEAST_POINTS = 25  # With fewer effective points, the points and not the draws set the error.
+_HOPELESS = 2.0  # Log ratios with this sd leave an effective share of 2% of the draws.
+_TRIAL_ENTRIES, _TRIAL_DRAWS = 4_000_000, (10, 100)  # What is spent on finding that out,
+_ONE_SD = (0.16, 0.84)  # from these quantiles, which an infinite ratio does not upset.
 
 
-def _sample_grid(
-    log_density: Callable[[Array, Array], Array],
-    box: list[tuple[float, float]],
-    first_varies: bool,
-    count: int,
-    rng: np.random.Generator,
-) -> tuple[Array, Array]:
-    """Draw from a density of two variables, on a grid that closes in on where its mass is."""
-    for _ in range(6):
-        axes = [np.linspace(*box[0], _GRID if first_varies else 1), np.linspace(*box[1], _GRID)]
-        table = log_density(*axes)
-        cells = [(high - low) / (_GRID - 1) for low, high in box]
-        used = np.nonzero(table > table.max() - 14)
-        box = [
-            (axis[at.min()] - cell, axis[at.max()] + cell)
-            for axis, at, cell in zip(axes, used, cells, strict=True)
-        ]
-        if all(np.ptp(at) > axis.size / 2 - 1 for at, axis in zip(used, axes, strict=True)):
-            break
-    chosen = rng.choice(table.size, count, p=special.softmax(table).ravel())
-    first, second = (
-        axis[at] + cell * rng.uniform(-0.5, 0.5, count)
-        for axis, at, cell in zip(axes, np.unravel_index(chosen, table.shape), cells, strict=True)
-    )
-    return first, second
+class Laplace(Route):
+    """Hyperparameters from a Student-t proposal, and a Laplace approximation at each."""
+
+    name = "laplace"
+
+    def applies(self, target: Target) -> bool:
+        return (
+            isinstance(target.problem.geometry, NormalGeometry) and target.approximation is not None
+        )
+
+    def draw(self, target: Target, request: Request) -> Posterior | None:
+        density, (count, rng, _, insisted) = cast(Marginal, target.approximation), request
+        problems, problem = cast(Correctable, density.hyper), density.base
+        mode, spread, warm = np.zeros(0), np.zeros(0), None
+        if density.has_scale or density.anchor.size:
+            try:
+                mode, spread, warm = marginal_mode(density)
+            except ModelError:
+                return None
+        walk, quadratic = Walk(density, warm), isinstance(problem, Quadratic)
+        if not insisted and _misfit(walk, mode, rng) > _HOPELESS:
+            return None
+        # Without refits, so many directions pin the hyperparameters down that the mode will do.
+        varied = mode.size if target.problem.budget.refits else 0
+        table = _QUADRATIC_POINTS if quadratic else _POINTS if problem.affine else _CURVED_POINTS
+        points = next(points for most, points in table if varied <= most)
+        points *= 2 ** max(int(np.log2(count / _USUAL_DRAWS)), 0) if varied else 1
+        pool = int(np.clip(DRAW_BUDGET // max(problem.predictor.n_shrunk, 1), count, _POOL * count))
+        pool = count if quadratic and not varied else pool
+        proposed = _proposed(walk, mode, spread, points, request) if varied else [(mode, 0.0)]
+        draws, log_weights = _weighted_draws(walk, proposed, -(-pool // points), request)
+        log_weights += problems.log_corrections(draws)
+        hyper = np.column_stack([draws.held, draws.scales])
+        _, first, which = np.unique(hyper, axis=0, return_index=True, return_inverse=True)
+        if quadratic and varied and not problems.corrected:
+            # Draws that share hyperparameters share a weight, and ties would mislead the tail fit.
+            weights, pareto_k = smoothed(log_weights[first])
+            weights = weights[which] / weights[which].sum()
+        else:
+            weights, pareto_k = smoothed(log_weights)
+        of_points = effective_size(np.bincount(which, weights))
+        ess = of_points if varied and of_points < _LEAST_POINTS else effective_size(weights)
+        kept, diagnostics = (
+            draws.take(resample(weights, count, rng)),
+            {"pareto_k": pareto_k, "ess": min(ess, count)},
+        )
+        return Posterior(
+            self.name,
+            problems.natural(kept),
+            diagnostics,
+            kept.scales if density.has_scale else None,
+        )
 
 
-def conditional_draws(
-    fit: Conditional, count: int, rng: np.random.Generator, antithetic: bool = False
-) -> tuple[Array, ...]:
-    """Fitted coordinates, positions and log importance ratios under one Laplace approximation.
-
-    ``antithetic`` draws come in mirrored pairs, so that a normal posterior's mean is exact.
-    """
-    state, info, variance = fit.state, fit.precision.information, fit.precision.variance
-    gaps = fit.precision.sample(count // 2 if antithetic else count, rng)
-    noise = rng.standard_normal((len(gaps), info.n_fitted))
-    if antithetic:
-        gaps, noise = np.vstack([gaps, -gaps]), np.vstack([noise, -noise])
-    positions = state.position + gaps
-    fitted = state.fitted - gaps @ info.coupling.T + noise @ info.fitted_root.T
-    log_ratios = np.zeros(count)
-    if not isinstance(fit.problem, Quadratic):
-        squares = fit.precision.squares(gaps) + np.vecdot(noise, noise)
-        problem, heights = fit.problem, np.empty(count)
-        stride = max(500_000 // problem.likelihood.size, 8)
-        for rows in (slice(first, first + stride) for first in range(0, count, stride)):
-            heights[rows] = problem.log_posterior(fit.displaced(noise[rows], gaps[rows]), variance)
-        log_ratios = heights - problem.log_posterior(state, variance) + squares / 2
-    return fitted, positions * fit.factors, np.nan_to_num(log_ratios, nan=-np.inf, neginf=-np.inf)
-
-
-def laplace_misfit(walk: Walk, mode: Array, rng: np.random.Generator) -> float:
+def _misfit(walk: Walk, mode: Array, rng: np.random.Generator) -> float:
     """The spread of the log importance ratios at the mode: a quick sign of hopeless cases."""
-    density = walk.density
-    count = int(np.clip(4_000_000 // density.base.likelihood.size, 10, 100))
-    log_ratios = conditional_draws(walk.conditional(*density.split(mode)), count, rng)[2]
-    low, high = np.quantile(np.maximum(log_ratios, -1e6), [0.16, 0.84])
-    return float(high - low) / 2
+    count = int(np.clip(_TRIAL_ENTRIES // walk.density.base.likelihood.size, *_TRIAL_DRAWS))
+    log_ratios = conditional_draws(walk.conditional(*walk.density.split(mode)), count, rng)[2]
+    return float(np.ptp(np.quantile(np.maximum(log_ratios, -1 / TINY), _ONE_SD))) / 2
 
 
-def laplace_draws(
-    walk: Walk,
-    mode: Array,
-    spread: Array,
-    points: int,
-    each: int,
-    rng: np.random.Generator,
-    advance: Callable[[int], None],
-) -> Draws:
-    """Nested Laplace draws with importance weights: ``each`` at ``points`` hyperparameter values.
-
-    The hyperparameters come from a Student-t proposal by quasi-random sampling, refitted once
-    to a pilot run of half the size. A ``spread`` of zero keeps them at the mode.
-    """
-    density = walk.density
-    size = mode.size if spread.any() else 0
-    center, root = (
+def _proposed(
+    walk: Walk, mode: Array, spread: Array, count: int, request: Request
+) -> Iterable[tuple[Array, float]]:
+    """Quasi-random points and their log proposal density, after a pilot run of half as many."""
+    size, center, root = (
+        mode.size,
         mode,
-        inverse_root(_bend(walk, mode, spread)) * 1.2 if size else np.zeros((mode.size, 0)),
+        _FIRST_WIDTH * inverse_root(_precision(walk, mode, spread)),
     )
 
     def propose(count: int) -> tuple[Array, Array]:
-        levels = scipy.stats.qmc.Sobol(size + 1, rng=rng).random(count).clip(1e-9, 1 - 1e-9)
-        white = special.ndtri(levels[:, 1:]) / np.sqrt(
-            scipy.stats.chi2.ppf(levels[:, :1], _TAIL_DF) / _TAIL_DF
+        levels = (
+            scipy.stats.qmc.Sobol(size + 1, rng=request.rng).random(count).clip(_EDGE, 1 - _EDGE)
         )
+        radius = np.sqrt(scipy.stats.chi2.ppf(levels[:, :1], _TAIL_DF) / _TAIL_DF)
+        white = special.ndtri(levels[:, 1:]) / radius
         log_proposal = -(_TAIL_DF + size) / 2 * np.log1p(np.sum(white**2, axis=1) / _TAIL_DF)
         return center + white @ root.T, log_proposal
 
-    if size:
-        pilot, log_proposal = propose(points // 2)
-        weights = special.softmax([walk(point, ROUGH_MODE) for point in pilot] - log_proposal)
-        trust = 1 / (1 + 3 * size * np.sum(weights**2))
-        mean = weights @ pilot
-        covariance = (weights * (pilot - mean).T) @ (pilot - mean)
-        center = trust * mean + (1 - trust) * center
-        root = np.linalg.cholesky(trust * 1.1 * covariance + (1 - trust) * root @ root.T)
-    advance(points // 2)
+    pilot, log_proposal = propose(count // 2)
+    weights = special.softmax([walk(point, ROUGH_MODE) for point in pilot] - log_proposal)
+    trust, mean = 1 / (1 + _PILOT_DOUBT * size / effective_size(weights)), weights @ pilot
+    covariance = (weights * (pilot - mean).T) @ (pilot - mean)
+    center = trust * mean + (1 - trust) * center
+    root = np.linalg.cholesky(trust * _WIDTH * covariance + (1 - trust) * root @ root.T)
+    return zip(*propose(count), strict=True)
+
+
+def _weighted_draws(
+    walk: Walk, proposed: Iterable[tuple[Array, float]], each: int, request: Request
+) -> tuple[Draws, Array]:
+    """``each`` draws at every proposed point that has a density, and their log weights."""
     parts = []
-    for point, log_proposal in zip(*propose(points), strict=True):
-        advance(1)
-        held, scale = density.split(point)
+    for point, log_proposal in proposed:
+        request.advance(1)
+        held, scale = walk.density.split(point)
         try:
             fit = walk.conditional(held, scale, ROUGH_MODE)
-            fitted, positions, log_ratios = conditional_draws(fit, each, rng)
-        except (ModelError, np.linalg.LinAlgError, RuntimeError):
+            fitted, positions, log_ratios = conditional_draws(fit, each, request.rng)
+        except BREAKDOWNS:
             continue
-        log_weight = fit.log_evidence + density.log_prior(point) - log_proposal
+        log_weight = fit.log_evidence + walk.density.log_prior(point) - log_proposal
         if np.isfinite(log_weight):
             repeated = np.tile(held, (each, 1)), np.full(each, scale)
             parts.append((*repeated, fitted, positions, log_ratios + log_weight))
-    return Draws(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+    *columns, log_weights = (np.concatenate(column) for column in zip(*parts, strict=True))
+    return Draws(*columns), log_weights
 
 
-def _bend(density: Walk, mode: Array, spread: Array) -> Array:
+def _precision(walk: Walk, mode: Array, spread: Array) -> Array:
     """The negative Hessian of the log density by central differences, made positive definite."""
-    steps, height = np.diag(spread / 2), density(mode)
+    steps, peak = np.diag(spread / 2), walk(mode)
 
     def drop(step: Array) -> float:
-        return min(2 * height - density(mode + step) - density(mode - step), 1e3)
+        return min(2 * peak - walk(mode + step) - walk(mode - step), _MOST_DROP)
 
-    bend = np.diag([drop(step) for step in steps])
+    drops = np.diag([drop(step) for step in steps])
     for i, j in zip(*np.tril_indices(mode.size, -1), strict=True):
-        bend[i, j] = bend[j, i] = (drop(steps[i] + steps[j]) - bend[i, i] - bend[j, j]) / 2
-    values, vectors = np.linalg.eigh(bend)
-    return np.asarray(vectors * np.maximum(values, 0.01) @ vectors.T / np.outer(spread, spread) * 4)
+        drops[i, j] = drops[j, i] = (drop(steps[i] + steps[j]) - drops[i, i] - drops[j, j]) / 2
+    values, vectors = np.linalg.eigh(drops)
+    return np.asarray(
+        vectors * np.maximum(values, _LEAST_DROP) @ vectors.T / np.outer(spread / 2, spread / 2)
+    )

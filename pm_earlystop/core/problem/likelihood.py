@@ -28,6 +28,10 @@ class Block:
     def width(self) -> int:
         return self.family.shape[0] if self.family.shape else 1
 
+    def residuals(self, eta: Array) -> Array:
+        """Pearson's."""
+        return np.asarray((self.y - self.family.mean(eta)) / np.sqrt(self.family.variance(eta)))
+
 
 class Likelihood:
     """Blocks laid end to end. Predictors ``eta`` may carry leading axes."""

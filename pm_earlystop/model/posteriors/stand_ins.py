@@ -9,7 +9,7 @@ import numpy as np
 from ...core.families.links import Tempered
 from ...core.geometry.normal import NormalGeometry
 from ...core.linalg.matrices import Array
-from ...core.posterior.laplace import Draws
+from ...core.posterior.draws import Draws
 from ...core.problem.likelihood import Likelihood
 from ...core.problem.problem import Problem
 from ..priors.frame import rows_of

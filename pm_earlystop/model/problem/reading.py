@@ -1,9 +1,11 @@
 """The last stage of reading: the held values, their problem, and the way back to the variables."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from ...core.errors import ModelError
 from ...core.linalg.matrices import Array
@@ -11,6 +13,7 @@ from ...core.modes.marginal import GaussianMarginal, Marginal, marginal
 from ...core.modes.marginal_mode import MarginalMode, marginal_mode, rough_held
 from ...core.modes.newton import Conditional
 from ...core.problem.problem import Geometry, Problem
+from ...core.problem.state import Iterate
 from ..graph.given import listed
 from ..graph.graph import ModelGraph
 from ..priors.frame import Frame
@@ -85,6 +88,12 @@ class Reading:
         """`values` for several points, in rows."""
         return self.frame.many(self.coordinates.whites(fitted, positions), len(positions))
 
+    def at(self, iterates: Iterable[Iterate]) -> dict[str, Array]:
+        """`values` at some iterates, in rows."""
+        return self.many(
+            *map(np.stack, zip(*((i.fitted, i.position) for i in iterates), strict=True))
+        )
+
     @cached_property
     def true_predictor(self) -> Callable[[Values], Array]:
         """The predictor as a function of values, with the noise held: only location is judged."""
@@ -99,10 +108,6 @@ class Reading:
                 f"truth has no value for `{missing[0]}`. Give every fitted and shrunk variable one."
             )
         return {**self.frame.known, **given}
-
-    def on_rows(self, rows: Array) -> "Reading":
-        """The reading of some rows, with held values estimated from those alone."""
-        return hold(replace(self.problems, rows=rows), {})
 
 
 def hold(problems: Problems, known: Values) -> Reading:

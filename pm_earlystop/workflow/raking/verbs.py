@@ -22,9 +22,9 @@ from ...model.graph.distributions import entropy_prior
 from ...model.graph.operators import linear_map
 from ...results import tree
 from ...results.labels import Labels, storable
-from ..fitting import path_groups
-from ..shared import choices
+from ..shared.groups import path_groups
 from ..shared.runtime import public, warn, whole_number
+from ..shared.settings import stored
 from . import margins as reading
 
 type Margins = Sequence[Any] | Mapping[Any, Any]
@@ -341,7 +341,7 @@ def _raked(
     settings = {
         "margins": [margin.name for margin in problem.margins],
         "sample_sizes": [m.sample_size and float(m.sample_size) for m in problem.margins],
-        "stop": [choices.stored(rule)],
+        "stop": [stored(rule)],
         "max_iter": max_iter,
     }
     return tree.build(

@@ -8,30 +8,30 @@ import xarray as xr
 
 from ...core.errors import ModelError
 from ...core.linalg.matrices import Array
-from ...results.labels import element_labels, storable
+from ...results.labels import element_labels, storable, text
 from ..shared.job import Job
 
 type Wanted = str | Sequence[str] | Mapping[str, str | Callable[[xr.Dataset], Any]] | None
 
-MOST_QUANTITIES = 2000
-_USUAL = 200
+MOST_QUANTITIES = 2000  # Each gets a sentence of diagnosis, and a sort at every prior.
+_USUAL = 200  # A larger variable is followed only when it is named.
 
 
 class Quantities:
     """Variables, Deterministics, or functions of a Dataset of draws."""
 
     def __init__(self, job: Job, wanted: Wanted) -> None:
-        self.job, reading = job, job.reading
-        shown = reading.shown(reading.variables.point)
+        self.label, reading = job.label, job.reading
+        shown = reading.shown.sizes
         if wanted is None:
             roles = reading.roles.table()
             located = [name for name, (role, _, _) in roles.items() if role in ("fitted", "shrunk")]
-            wanted = [n for n in located if shown[n].size <= _USUAL] or [
-                min(located, key=lambda n: shown[n].size)
+            wanted = [n for n in located if shown[n] <= _USUAL] or [
+                min(located, key=lambda n: shown[n])
             ]
         wanted = [wanted] if isinstance(wanted, str) else wanted
-        self.wanted = (
-            dict(wanted) if isinstance(wanted, Mapping) else {name: name for name in wanted}
+        self.wanted: Mapping[str, Any] = (
+            wanted if isinstance(wanted, Mapping) else {n: n for n in wanted}
         )
         for source in self.wanted.values():
             if not callable(source) and source not in shown:
@@ -42,11 +42,9 @@ class Quantities:
         if not self.wanted:
             raise ModelError("quantities is empty. Name at least one, or leave it out.")
         plain = not any(map(callable, self.wanted.values()))
-        self.needed = list(self.wanted.values()) if plain else None
+        self.needed: Any = list(self.wanted.values()) if plain else None
         pair = {name: np.stack([value, value]) for name, value in reading.variables.point.items()}
-        self.labels = [
-            label for each in self._arrays(pair) for label in element_labels(each, ["draw"])
-        ]
+        self.labels = [e for each in self._arrays(pair) for e in element_labels(each, ["draw"])]
         if len(self.labels) > MOST_QUANTITIES:
             raise ModelError(
                 f"The quantities have {len(self.labels):,} elements, and the limit is "
@@ -54,17 +52,17 @@ class Quantities:
             )
 
     def _arrays(self, values: Mapping[str, Array]) -> list[xr.DataArray]:
-        shown = self.job.reading.shown.many(values, self.needed)  # type: ignore[arg-type]
+        shown = self.label.reading.shown.many(values, self.needed)
         count = len(next(iter(values.values())))
-        draws, arrays = self.job.labels.dataset(shown, draw=np.arange(count)), []
+        draws, arrays = self.label.dataset(shown, draw=np.arange(count)), []
         for label, source in self.wanted.items():
-            found = source(draws) if callable(source) else draws[storable(source)]
-            if not isinstance(found, xr.DataArray) or "draw" not in found.dims:
+            array = source(draws) if callable(source) else draws[storable(source)]
+            if not isinstance(array, xr.DataArray) or "draw" not in array.dims:
                 raise ModelError(
                     f"The function for `{label}` must return a DataArray that keeps the dim "
                     "`draw`, as in lambda draws: draws['beta'].sum('term')."
                 )
-            arrays.append(found.transpose("draw", ...).rename(label))
+            arrays.append(array.transpose("draw", ...).rename(label))
         return arrays
 
     def __call__(self, values: Mapping[str, Array]) -> Array:
@@ -72,6 +70,15 @@ class Quantities:
         if self.needed is None:
             parts = [each.to_numpy() for each in self._arrays(values)]
         else:
-            shown = self.job.reading.shown.many(values, self.needed)  # type: ignore[arg-type]
-            parts = [shown[name] for name in self.needed]  # type: ignore[index]
+            shown = self.label.reading.shown.many(values, self.needed)
+            parts = [shown[name] for name in self.needed]
         return np.hstack([part.reshape(len(part), -1) for part in parts], dtype=float)
+
+    def table(self, rows: list[dict[str, Any]], **index: Any) -> xr.Dataset:
+        """A Dataset from one row for each combination of ``index``."""
+        shape, variables = [len(each) for each in index.values()], {}
+        for name in rows[0]:
+            values = np.array([row[name] for row in rows])
+            dims = (*index, "quantity")[: len(index) + values.ndim - 1]
+            variables[name] = dims, values.reshape(*shape, *values.shape[1:])
+        return xr.Dataset(variables, {**index, "quantity": text(self.labels)})

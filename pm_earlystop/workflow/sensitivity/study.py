@@ -7,27 +7,22 @@ from typing import Any, Unpack
 import numpy as np
 import xarray as xr
 
-from ...core.checks.comparison import matched_scale
 from ...core.errors import ModelError
 from ...core.linalg.matrices import Array
-from ...core.modes.scales import DEFAULT_SCALES, default_scales
-from ...core.parallel import gather
-from ...results.labels import storable, text
+from ...core.posterior.route import draw_count
+from ...model.posteriors.targets import OwnTarget
+from ...results.labels import text
 from ...results.tipping import diagnose, tipping_points
-from ..fitting import stacked
-from ..priors import as_scales
-from ..shared.chains import users_posterior
-from ..shared.draws import draw_count
-from ..shared.job import Job, Options
-from ..shared.posteriors import own_posterior
-from ..shared.runtime import progress, public, stream, warn, whole_number
-from .power_scaling import power_scaling, stacked_rows
+from ..shared.job import Job
+from ..shared.posteriors import draws_from
+from ..shared.runtime import as_scales, public, seed_for, warn, whole_number
+from ..shared.settings import Options
+from .power_scaling import power_scaling
 from .quantities import Quantities, Wanted
-from .sweeps import Sweeper
+from .sweeps import centers, estimate, sweep_groups
 
-_ONE_AT_A_TIME = (0.1, 0.3, 1.0, 3.0, 10.0)
-_POWERS = (0.8, 1.25)
-_MOST_VARIABLES = 20
+_POWERS = (0.8, 1.25)  # As in Kallioinen et al. (2024).
+_DRAWS = (200, 100_000)  # From twice the least effective size to fifty times the usual.
 
 
 @public
@@ -94,77 +89,20 @@ def sensitivity(
         raise ModelError("scales and powers must be positive and finite.")
     job = Job.create(model, options, method, stop)
     job.require_normal_prior("sensitivity")
-    reading, wanted = job.reading, Quantities(job, quantities)
-    count = 2 * draw_count(job, draws and whole_number(draws, "draws", 200, 100_000) // 2)
-    grid = np.union1d(_default_grid(job) if grid is None else grid, [1.0])
-    shrunk, seed = reading.roles.shrunk, stream(job.seed, "sweeps")
-    centers = {"given" if reading.variables.start else "prior": job} | _other_starts(job, starts)
-    sweepers = [Sweeper.of(each.reading, wanted, count, seed) for each in centers.values()]
-    path = job.run(everything=True)
-    stops = {name: stop for name, stop in path.stops.items() if path.reached[name]}
-    matched = [float(matched_scale(reading.problem, stop)) for stop in stops.values()]
-    singled = shrunk[:_MOST_VARIABLES] if len(shrunk) > 1 else []
-    names = [reading.graph.hidden[n].shown_as if n in reading.graph.hidden else n for n in singled]
-    sweeps: dict[str, tuple[dict[str, Any], list[Any]]] = {
-        "sensitivity": ({"prior_scale": grid}, [(0, dict.fromkeys(shrunk, s)) for s in grid]),
-        "sensitivity_variable": (
-            {
-                "variable": text([storable(name) for name in names]),
-                "prior_scale": list(_ONE_AT_A_TIME),
-            },
-            [(0, {name: scale}) for name in singled for scale in _ONE_AT_A_TIME],
-        ),
-        "sensitivity_start": (
-            {"start": text(list(centers))},
-            [(i, {}) for i in range(len(centers)) if starts],
-        ),
-        "sensitivity_rule": (
-            {"rule": text(list(stops))},
-            [(0, dict.fromkeys(shrunk, s)) for s in matched],
-        ),
-    }
-    tasks = [task for _, each in sweeps.values() for task in each]
-    with progress("Sweeping priors", len(tasks), job.progressbar) as advance:
-        harvest = gather(lambda task: sweepers[task[0]](task[1]), tasks, executor, advance)
-    if not harvest.results:
-        raise (
-            KeyboardInterrupt
-            if harvest.interrupted
-            else ModelError(f"Every fit failed: {harvest.failures[0]}")
-        )
-    example = next(iter(harvest.results.values()))
-    blank = {
-        key: False if isinstance(v, bool) else np.full(np.shape(v), np.nan)
-        for key, v in example.items()
-    }
-    rows = iter(harvest.results.get(i, blank) for i in range(len(tasks)))
-    groups = {
-        name: stacked_rows([next(rows) for _ in each], wanted, **index)
-        for name, (index, each) in sweeps.items()
-        if each
-    }
-    if stops:
-        groups["sensitivity_rule"]["prior_scale"] = "rule", matched
-        groups["sensitivity_rule"]["estimate"] = (
-            ("rule", "quantity"),
-            wanted(reading.many(*stacked(list(stops.values())))),
-        )
-    interrupted = harvest.interrupted
+    wanted, target = Quantities(job, quantities), OwnTarget(job.reading, job.progressbar)
+    # An even number, since the sweeps draw in mirrored pairs.
+    count = 2 * draw_count(target, draws and whole_number(draws, "draws", *_DRAWS) // 2)
+    jobs = centers(job, starts)
+    groups, fits = sweep_groups(job, wanted, grid, jobs, count, executor)
     try:
-        if starts and not interrupted:
-            groups["sensitivity_start"]["estimate"] = (
-                ("start", "quantity"),
-                _stopped_at_each(centers, wanted),
-            )
-        if powers and not interrupted:
-            rng = np.random.default_rng(stream(job.seed, "powers"))
-            base = (
-                own_posterior(job, (1.0, 1.0), count, rng)
-                if posterior is None
-                else users_posterior(job, posterior, draws)
-            )
+        if starts and not fits.interrupted:
+            estimates = [estimate(each, wanted) for each in jobs.values()]
+            groups["sensitivity_start"]["estimate"] = ("start", "quantity"), estimates
+        if powers and not fits.interrupted:
+            rng = np.random.default_rng(seed_for(job.settings.seed, "powers"))
+            base = draws_from(target, posterior, count if posterior is None else draws, rng)
             groups["sensitivity_power"], local = power_scaling(
-                job, base, wanted, sorted({*powers, 1.0}), rng
+                target, base, wanted, sorted({*powers, 1.0}), rng
             )
             for name, values in local.items():
                 groups["sensitivity"][name] = (
@@ -172,63 +110,15 @@ def sensitivity(
                     np.nan * values if base.failure else values,
                 )
     except KeyboardInterrupt:
-        interrupted = True
+        fits.interrupted = True
     groups["sensitivity"] = groups["sensitivity"].merge(tipping_points(groups["sensitivity"]))
     groups["sensitivity"]["diagnosis"] = "quantity", text(diagnose(groups))
-    _report_trouble(groups, list(harvest.failures.values()), interrupted)
-    status = "interrupted" if interrupted else "finished"
-    return job.result(
-        groups, {"draws": count}, status=status, partial=int(interrupted or bool(harvest.failures))
-    )
-
-
-def _default_grid(job: Job) -> Array:
-    """From where the prior decides nearly everything to ten times the user's own, through 1."""
-    low = min(default_scales(job.reading.problem)[0], 0.1)
-    step = np.log(10 / low) / (DEFAULT_SCALES - 1)
-    return np.exp(step * (np.arange(DEFAULT_SCALES) + np.round(np.log(low) / step)))
-
-
-def _other_starts(job: Job, starts: Any) -> dict[str, Job]:
-    """The same job, with the same held values, at each other centre."""
-    if not starts:
-        return {}
-    if isinstance(starts, Mapping) and set(starts) <= set(job.reading.graph.free):
-        starts = [starts]
-    labelled = (
-        starts
-        if isinstance(starts, Mapping)
-        else {f"start {i + 1}": each for i, each in enumerate(starts)}
-    )
-    reading, others = job.reading, {}
-    for label, start in labelled.items():
-        merged = reading.variables.start | reading.variables.checked(start, "starts")
-        options = job.options | Options(start=merged, random_seed=job.seed)
-        label = f"{label}_" if label in ("prior", "given") else str(label)
-        others[label] = Job.create(
-            reading.graph, options, job.method, job.chosen, None, reading.frame.known
-        )
-    return others
-
-
-def _stopped_at_each(centers: dict[str, Job], wanted: Quantities) -> Array:
-    rows = []
-    for each in centers.values():
-        path = each.run(everything=False)
-        rule = next(iter(path.stops))
-        found = wanted(each.reading.many(*stacked([path.stops[rule]])))[0]
-        rows.append(found if path.reached[rule] else np.nan * found)
-    return np.array(rows)
-
-
-def _report_trouble(groups: dict[str, xr.Dataset], failures: list[str], interrupted: bool) -> None:
-    if interrupted:
-        warn("Interrupted. Fits that were not finished are NaN.")
-    elif failures:
-        warn(f"{len(failures)} fits failed and are NaN, the first with {failures[0]}")
+    if trouble := fits.trouble("fits"):
+        warn(trouble)
     elif doubtful := [name for name, group in groups.items() if not group["reliable"].all()]:
         warn(
             f"Some posteriors in {', '.join(doubtful)} failed their diagnostics and are left out "
             "of the diagnosis; see `reliable`. Sample centered_model at those scales, or pass "
             "posterior=."
         )
+    return job.result(groups, {"draws": count}, **fits.status)

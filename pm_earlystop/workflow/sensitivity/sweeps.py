@@ -1,98 +1,134 @@
-"""The posterior of chosen quantities under one centred prior, with the held values fixed."""
+"""The posterior of chosen quantities under one centred prior after another, held values fixed."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from typing import Any, cast
 
 import numpy as np
+import xarray as xr
 
-from ...core.checks.verdicts import BAND
+from ...core.checks.comparison import matched_scale
 from ...core.errors import ModelError
 from ...core.linalg.matrices import Array
-from ...core.modes.newton import laplace
-from ...core.modes.scales import elpd_loo
-from ...core.posterior.hamiltonian import hamiltonian_draws
-from ...core.posterior.laplace import Draws, conditional_draws
+from ...core.modes.scales import DEFAULT_SCALES
+from ...core.parallel import Gathered, gather
+from ...core.posterior.conditional import conditional_posterior
+from ...core.posterior.weights import describe
+from ...core.problem.problem import Problem
 from ...model.posteriors.stand_ins import StandIns, stand_ins
-from ...model.problem.reading import Reading
-from ..shared.draws import LEAST_ESS, MOST_PARETO_K, smoothed
+from ...results.labels import storable, text
+from ..shared.job import Job
+from ..shared.runtime import progress, seed_for
+from ..shared.settings import Options
 from .quantities import Quantities
 
+_ONE_AT_A_TIME = (0.1, 0.3, 1.0, 3.0, 10.0)  # Half decades, to ten times the user's own either way.
+_MOST_VARIABLES = 20  # That are moved one at a time, since each costs that many fits.
 
-def describe(samples: Array, weights: Array) -> dict[str, Array]:
-    """The weighted mean, sd and central interval of each column."""
-    mean = weights @ samples
-    order = np.argsort(samples, axis=0)
-    ranked, levels = (
-        np.take_along_axis(samples, order, 0),
-        np.cumsum(weights[order], 0) - weights[order] / 2,
+
+def sweep_groups(
+    job: Job,
+    wanted: Quantities,
+    scales: Array | None,
+    starts: dict[str, Job],
+    count: int,
+    executor: Executor | None,
+) -> tuple[dict[str, xr.Dataset], Gathered[Any]]:
+    """The sweeps over the scale, one variable's scale, the centre and the stopping rule."""
+    reading, shrunk, seed = (
+        job.reading,
+        job.reading.roles.shrunk,
+        seed_for(job.settings.seed, "sweeps"),
     )
-    lower, upper = np.array(
-        [
-            np.interp([(1 - BAND) / 2, (1 + BAND) / 2], *column)
-            for column in zip(levels.T, ranked.T, strict=True)
-        ]
-    ).T
-    return {
-        "mean": mean,
-        "sd": np.sqrt(weights @ (samples - mean) ** 2),
-        "lower": lower,
-        "upper": upper,
+    grid = np.union1d(_default_scales(job.problem) if scales is None else scales, [1.0])
+    families = [stand_ins(each.reading, shrunk, held_free=False) for each in starts.values()]
+    if None in families:
+        raise ModelError(
+            "Too many variables are fitted for a sensitivity study. Name more in shrink."
+        )
+    helds = [each.reading.held for each in starts.values()]
+
+    def summarize(task: tuple[int, dict[str, float]]) -> dict[str, Any]:
+        """Every prior gets the same random numbers, so that differences between them are smooth."""
+        problems = cast(StandIns, families[task[0]])
+        widths = np.ones(problems.scaled.size)
+        for name, scale in task[1].items():
+            widths[problems.coordinates.shrunk_slices[name]] = scale
+        rng = np.random.default_rng(seed)
+        draws, weights, stats = conditional_posterior(problems, helds[task[0]], widths, count, rng)
+        return describe(wanted(problems.natural(draws)), weights) | stats
+
+    path = job.run(everything=True)
+    stops = {name: stop for name, stop in path.stops.items() if path.reached[name]}
+    matched = [float(matched_scale(job.problem, stop)) for stop in stops.values()]
+    singled = shrunk[:_MOST_VARIABLES] if len(shrunk) > 1 else []
+    names = text([storable(reading.graph.shown_name(name)) for name in singled])
+    sweeps: dict[str, tuple[dict[str, Any], list[Any]]] = {
+        "sensitivity": ({"prior_scale": grid}, [(0, dict.fromkeys(shrunk, s)) for s in grid]),
+        "sensitivity_variable": (
+            {"variable": names, "prior_scale": list(_ONE_AT_A_TIME)},
+            [(0, {name: scale}) for name in singled for scale in _ONE_AT_A_TIME],
+        ),
+        "sensitivity_start": (
+            {"start": text(list(starts))},
+            [(i, {}) for i in range(len(starts)) if len(starts) > 1],
+        ),
+        "sensitivity_rule": (
+            {"rule": text(list(stops))},
+            [(0, dict.fromkeys(shrunk, s)) for s in matched],
+        ),
     }
+    tasks = [task for _, each in sweeps.values() for task in each]
+    with progress("Sweeping priors", len(tasks), job.progressbar) as advance:
+        fits = gather(summarize, tasks, executor, advance)
+    fits.require_any("fits")
+    example = next(iter(fits.results.values()))
+    blank = {
+        k: False if isinstance(v, bool) else np.full(np.shape(v), np.nan)
+        for k, v in example.items()
+    }
+    rows = iter(fits.results.get(i, blank) for i in range(len(tasks)))
+    groups = {
+        n: wanted.table([next(rows) for _ in each], **index)
+        for n, (index, each) in sweeps.items()
+        if each
+    }
+    if stops:
+        groups["sensitivity_rule"]["prior_scale"] = "rule", matched
+        groups["sensitivity_rule"]["estimate"] = (
+            ("rule", "quantity"),
+            wanted(reading.at(stops.values())),
+        )
+    return groups, fits
 
 
-@dataclass(frozen=True)
-class Sweeper:
-    """Every prior gets the same random numbers, so that differences between them are smooth."""
-
-    reading: Reading
-    target: StandIns
-    quantities: Quantities
-    count: int
-    seed: np.random.SeedSequence
-
-    @classmethod
-    def of(
-        cls, reading: Reading, quantities: Quantities, count: int, seed: np.random.SeedSequence
-    ) -> "Sweeper":
-        target = stand_ins(reading, reading.roles.shrunk, False)
-        if target is None:
-            raise ModelError(
-                "Too many variables are fitted for a sensitivity study. Name more of them in "
-                "shrink."
-            )
-        return cls(reading, target, quantities, count, seed)
-
-    def __call__(self, scales: dict[str, float]) -> dict[str, Any]:
-        """``scales`` is by shrunk variable; the fitted ones keep the user's priors."""
-        target, held = self.target, self.reading.held
-        widths = np.ones(target.scaled.size)
-        for name, scale in scales.items():
-            widths[target.coordinates.shrunk_slices[name]] = scale
-        fit, rng = laplace(target.problem(held), widths), np.random.default_rng(self.seed)
-        state, variance = fit.state, fit.precision.variance
-        fitted, positions, log_ratios = conditional_draws(fit, self.count, rng, antithetic=True)
-        draws = Draws(np.tile(held, (self.count, 1)), np.ones(self.count), fitted, positions)
-        log_weights = log_ratios + target.log_corrections(draws)
-        weights, pareto_k = smoothed(log_weights)
-        evidence = fit.log_evidence
-        reliable, refitted = _usable(weights, pareto_k), False
-        if reliable:
-            evidence += log_weights.max() + np.log(np.mean(np.exp(log_weights - log_weights.max())))
-        elif fit.problem.affine:
-            fitted, positions, settled = hamiltonian_draws(fit, self.count, rng)
-            draws, refitted = replace(draws, fitted=fitted, positions=positions), True
-            weights, left = smoothed(target.log_corrections(draws))
-            reliable = settled and _usable(weights, left)
-        return describe(self.quantities(target.natural(draws)), weights) | {
-            "elpd_loo": elpd_loo(state, variance),
-            "log_evidence": evidence,
-            "pareto_k": pareto_k,
-            "refitted": refitted,
-            "reliable": reliable,
-        }
+def _default_scales(problem: Problem) -> Array:
+    """From where the prior decides nearly everything to ten times the user's own, through 1."""
+    low = min(problem.geometry.scale_range(problem.start)[0], _ONE_AT_A_TIME[0])
+    step = np.log(_ONE_AT_A_TIME[-1] / low) / (DEFAULT_SCALES - 1)
+    return np.exp(step * (np.arange(DEFAULT_SCALES) + np.round(np.log(low) / step)))
 
 
-def _usable(weights: Array, pareto_k: float) -> bool:
-    return bool(
-        pareto_k <= MOST_PARETO_K and 1 / np.sum(weights**2) >= max(LEAST_ESS, weights.size / 5)
-    )
+def centers(job: Job, starts: Any) -> dict[str, Job]:
+    """The job, then the same with its held values at each of the other ``starts``."""
+    reading, settings = job.reading, job.settings
+    if starts and isinstance(starts, Mapping) and set(starts) <= set(reading.graph.free):
+        starts = [starts]
+    if not isinstance(starts, Mapping):
+        starts = {f"start {i}": each for i, each in enumerate(starts or (), 1)}
+    jobs = {"given" if reading.variables.start else "prior": job}
+    for label, start in starts.items():
+        merged = reading.variables.start | reading.variables.checked(start, "starts")
+        options = settings.options | Options(start=merged, random_seed=settings.seed)
+        label = f"{label}_" if label in ("prior", "given") else str(label)
+        jobs[label] = Job.create(
+            reading.graph, options, settings.method, settings.rules, None, reading.frame.known
+        )
+    return jobs
+
+
+def estimate(job: Job, wanted: Quantities) -> Array:
+    """The quantities at the job's stop, or NaN if its rule never fires."""
+    path = job.run(everything=False)
+    rule = next(iter(path.stops))
+    return np.where(path.reached[rule], wanted(job.reading.at([path.stops[rule]]))[0], np.nan)

@@ -1,60 +1,57 @@
 """The residuals of an image model, kept so that its plot needs no model."""
 
-from collections.abc import Mapping
+from itertools import chain
 
 import numpy as np
 import xarray as xr
 
 from ...core.linalg.matrices import Array
-from ...core.problem.state import Iterate
+from ...core.path.driver import Path
+from ...core.problem.state import State
 from ...model.geometries.entropy import is_image_model
+from ...model.problem.reading import Reading
+from ...model.roles.variables import Variables
 from ...results.labels import storable, text
-from .job import Job
 
 
-def residual_group(job: Job, views: Mapping[str, Iterate]) -> dict[str, xr.Dataset]:
-    """The data and the Pearson residuals of each view, in the data's shape, NaN where masked."""
-    reading = job.reading
-    likelihood = reading.problem.likelihood
-    if not is_image_model(reading.variables) or not likelihood.has_chi2 or not likelihood.scalar:
+def residual_group(reading: Reading, path: Path, **more: State) -> dict[str, xr.Dataset]:
+    """The data, and the Pearson residuals at each stop, the last iterate and ``more`` states."""
+    variables, problem = reading.variables, reading.problem
+    if not (
+        is_image_model(variables) and problem.likelihood.has_chi2 and problem.likelihood.scalar
+    ):
         return {}
-    seen, outcome = _seen(job), reading.variables.observed[0]
+    views = {
+        f"iteration {each.iteration}": each for each in (*path.stops.values(), path.iterates[-1])
+    }
+    seen, states = _seen(variables), chain(map(problem.restore, views.values()), more.values())
 
     def placed(values: Array) -> Array:
+        """In the data's shape, with NaN where masked."""
         whole = np.full(seen.shape, np.nan, np.float32)
         whole[seen] = values
         return whole
 
-    residuals = []
-    for stop in views.values():
-        block, eta = likelihood.split(reading.problem.restore(stop).eta)[0]
-        residuals.append(
-            placed((block.y - block.family.mean(eta)) / np.sqrt(block.family.variance(eta)))
-        )
+    parts = (problem.likelihood.split(state.eta)[0] for state in states)
+    residuals = np.stack([placed(block.residuals(eta)) for block, eta in parts])
     dims = [f"data_axis_{axis}" for axis in range(seen.ndim)]
-    image = max(reading.roles.shrunk, key=lambda name: reading.variables.point[name].size)
-    variables = {
-        "data": (dims, placed(outcome.data.ravel())),
-        "residual": (["view", *dims], np.stack(residuals)),
+    image = max(reading.roles.shrunk, key=lambda name: variables.point[name].size)
+    arrays = {
+        "data": (dims, placed(variables.observed[0].data.ravel())),
+        "residual": (["view", *dims], residuals),
     }
     return {
-        "residuals": xr.Dataset(variables, {"view": text(list(views))}, {"image": storable(image)})
+        "residuals": xr.Dataset(arrays, {"view": text([*views, *more])}, {"image": storable(image)})
     }
 
 
-def _seen(job: Job) -> Array:
+def _seen(variables: Variables) -> Array:
     """Which pixels were observed, where PyMC has split the missing ones off."""
-    graph, variables = job.reading.graph, job.reading.variables
-    outcome = variables.observed[0]
+    graph, outcome, point = variables.graph, variables.observed[0], variables.point
     name = outcome.name.removesuffix("_observed")
-    missing = f"{name}_unobserved"
-    if missing not in graph.free:
+    if (missing := f"{name}_unobserved") not in graph.free:
         return np.ones(outcome.data.shape, bool)
-    one, other = (
-        graph.evaluate(
-            graph.deterministics[name],
-            {**variables.point, missing: np.full_like(variables.point[missing], fill)},
-        )
-        for fill in (0, 1)
+    fills = ({**point, missing: np.full_like(point[missing], fill)} for fill in (0, 1))
+    return np.asarray(
+        np.equal(*(graph.evaluate(graph.deterministics[name], each) for each in fills))
     )
-    return np.asarray(one == other)

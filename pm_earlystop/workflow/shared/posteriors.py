@@ -1,172 +1,72 @@
-"""Posterior draws by the cheapest route that can be trusted, with that route's diagnostics."""
+"""Drawing from a job's posterior, and putting the draws in ArviZ's own groups."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
-from arviz_stats.base import array_stats
+import xarray as xr
 
-from ...core.errors import ModelError
-from ...core.geometry.entropy import Entropy
-from ...core.memory import require_memory
-from ...core.modes.marginal import GaussianMarginal, Marginal, Walk
-from ...core.modes.marginal_mode import marginal_mode
-from ...core.posterior.entropy import WARM_UP, entropy_draws
-from ...core.posterior.laplace import Draws, exact_draws, laplace_draws, laplace_misfit
-from ...core.problem.linear_gaussian import LinearGaussian, Quadratic
-from ...core.problem.problem import Problem
-from ...model.posteriors.stand_ins import StandIns, stand_ins
-from ...model.rebuild import models as surgery
-from .chains import nuts_posterior, users_posterior
-from .draws import CHAINS, DRAW_BUDGET, Posterior, draw_count, resample, smoothed
+from ...core.checks.discrepancy import discrepancies
+from ...core.posterior import draw_posterior
+from ...core.posterior.chains import Given
+from ...core.posterior.draws import Posterior
+from ...model.outcomes.family import FamilyOutcome
+from ...model.posteriors.chains import read_chains
+from ...model.posteriors.targets import OwnTarget, ReferenceTarget, likelihoods, log_priors
+from ...results.labels import table
 from .job import Job
-from .runtime import progress, stream
+from .runtime import progress, seed_for
 
-ROUTES = ("exact", "laplace", "nuts")
-
-
-def reference_posterior(job: Job, posterior: Any, draws: int | None, seed: int) -> Posterior:
-    """The user's ``posterior``, or draws from the reference model by the route it names."""
-    if posterior is not None and not isinstance(posterior, str):
-        return users_posterior(job, posterior, draws)
-    if posterior not in (None, *ROUTES):
-        raise ModelError(
-            f"posterior must be a DataTree of draws, or one of {ROUTES}; got {posterior!r}."
-        )
-    reading, rng = job.reading, np.random.default_rng(stream(seed, "posterior"))
-    count = -(-draw_count(job, draws) // CHAINS) * CHAINS
-    if isinstance(reading.problem.geometry, Entropy):
-        if posterior is not None:
-            raise ModelError(
-                "An entropy prior has its own sampler. Leave posterior out, or pass your own draws."
-            )
-        return _entropic(job, reading.problem, draws, rng)
-    scaled = [name for name in reading.roles.shrunk if name not in reading.roles.own_scale]
-    found = _exact(job, count, rng) if posterior in (None, "exact") else None
-    if found is None and posterior in (None, "laplace"):
-        found = _laplace(
-            job, stand_ins(reading, scaled, True), count, rng, insist=posterior is not None
-        )
-    if found is None and posterior in ("exact", "laplace"):
-        raise ModelError(
-            f'posterior="{posterior}" cannot reach this model. Leave posterior out, or use "nuts".'
-        )
-    if found is None or (found.failure and posterior is None):
-        found = nuts_posterior(
-            job, lambda centered: surgery.reference(reading, centered), count, rng
-        )
-    return found
+_POINTWISE_BUDGET = 30_000_000  # Beyond this many numbers, the pointwise groups are left out.
 
 
-def own_posterior(
-    job: Job, powers: tuple[float, float], count: int, rng: np.random.Generator
-) -> Posterior:
-    """The posterior of the user's own model, with its prior and likelihood raised to ``powers``."""
-    reading = job.reading
-    found = _laplace(job, stand_ins(reading, (), True, powers), count, rng, insist=False)
-    if found is None or found.failure:
-        found = nuts_posterior(
-            job, lambda centered: (surgery.tempered(reading, *powers, centered), None), count, rng
-        )
-    return found
+def draws_from(target: OwnTarget, given: Any, draws: int | None, rng: Any) -> Posterior:
+    """The ``given`` draws, or draws from ``target`` by the route that ``given`` names, if any."""
+    if given is not None and not isinstance(given, str):
+        given = Given(read_chains(target.reading.variables, given))
+    bar = partial(progress, "Drawing from the posterior", None, target.progressbar)
+    return draw_posterior(target, given, draws, np.random.default_rng(rng), bar)
 
 
-def _exact(job: Job, count: int, rng: np.random.Generator) -> Posterior | None:
-    reading = job.reading
-    density, coordinates, priors = reading.marginal, reading.coordinates, reading.variables.priors
-    if not isinstance(density, GaussianMarginal) or not isinstance(reading.problem, LinearGaussian):
-        return None
-    if coordinates.basis.shape[0] != coordinates.basis.shape[1] or len(coordinates.basis) > 10:
-        return None
-    proper = np.zeros(len(coordinates.basis), bool)
-    for name in reading.roles.fitted:
-        prior = priors[name]
-        if not prior.flat and (not prior.gaussian or prior.parents or name in coordinates.shifts):
-            return None
-        proper[coordinates.fitted_slices[name]] = not prior.flat
-    draws = exact_draws(density, reading.marginal_mode.point, proper, count, rng)
-    return Posterior(
-        "exact",
-        coordinates.natural(draws.held, draws.fitted, draws.positions),
-        {"ess": count},
-        scales=draws.scales,
+def reference_posterior(job: Job, given: Any, draws: int | None, seed: int) -> Posterior:
+    return draws_from(
+        ReferenceTarget(job.reading, job.progressbar), given, draws, seed_for(seed, "posterior")
     )
 
 
-def _entropic(job: Job, problem: Problem, draws: int | None, rng: np.random.Generator) -> Posterior:
-    size = problem.start.position.size
-    length = -(-(draws or (1600 if size <= 500 else 400 if size <= 20_000 else 240)) // CHAINS)
-    require_memory(
-        CHAINS * (length + 15) * size,
-        f"{CHAINS * length:,} draws of {size:,} pixels",
-        "Use fit and compare, or a smaller image.",
-    )
-    with progress("Drawing from the posterior", WARM_UP + length, job.progressbar) as advance:
-        positions, scale = entropy_draws(problem, CHAINS, length, rng, advance)
-    # The fitted means are what the loss depends on, so theirs is the mixing that matters.
-    probes = np.linspace(0, problem.likelihood.size - 1, 100).astype(int)
-    means = np.array(
-        [problem.predictor(np.zeros(0), chain)[:, probes] for chain in positions]
-    ).transpose(2, 0, 1)
-    means = means[np.ptp(means, axis=(1, 2)) > 0]
-    diagnostics = {
-        "ess": np.median(array_stats.ess(means)),
-        "r_hat": np.quantile(array_stats.rhat(means), 0.9),
+def arviz_groups(
+    job: Job, posterior: Posterior, rng: np.random.Generator
+) -> tuple[dict[str, xr.Dataset], dict[str, float]]:
+    """ArviZ's groups and ``discrepancy``, and the model's p-value."""
+    reading, graph, likelihood = job.reading, job.reading.graph, job.problem.likelihood
+    keep = posterior.count * likelihood.size <= _POINTWISE_BUDGET
+    seen = discrepancies(likelihood, likelihoods(reading, posterior), keep, rng)
+    # Variables that nothing observed depends on were not drawn.
+    sources = {name: free.value for name, free in graph.free.items()} | dict(graph.deterministics)
+    drawn = [
+        n
+        for n, each in sources.items()
+        if graph.reaching([each]).isdisjoint(reading.variables.unused)
+    ]
+    pointwise = zip(reading.variables.outcomes, seen.pointwise, strict=False)
+    simulated = zip(reading.variables.of_kind(FamilyOutcome), seen.simulated, strict=False)
+    arrays = {
+        "posterior": reading.shown.many(posterior.values, drawn),
+        "log_prior": log_priors(reading, posterior),
+        "log_likelihood": {o.name: each.reshape(-1, *o.row_shape) for o, each in pointwise},
+        "posterior_predictive": {outcome.name: outcome.as_data(y) for outcome, y in simulated},
+        "sample_stats": posterior.sample_stats or {"diverging": np.zeros(posterior.count, bool)},
     }
-    count = min(length, max(DRAW_BUDGET // size // CHAINS, 10))
-    kept = positions[:, np.linspace(0, length - 1, count).astype(int)].reshape(-1, size)
-    values = job.reading.many(np.zeros((len(kept), 0)), kept)
-    return Posterior("hmc", values, diagnostics, scales=np.full(len(kept), scale))
-
-
-def _laplace(
-    job: Job, target: StandIns | None, count: int, rng: np.random.Generator, insist: bool
-) -> Posterior | None:
-    if target is None:
-        return None
-    held, mode, spread, warm = job.reading.held, np.zeros(0), np.zeros(0), None
-    scale_prior = job.reading.marginal.scale_prior if target.scaled.any() else None
-    density = Marginal(target, held, target.problem(held), scale_prior)
-    if density.has_scale or density.anchor.size:
-        try:
-            mode, spread, warm = marginal_mode(density)
-        except ModelError:
-            return None
-    walk = Walk(density, warm)
-    if not job.reading.problem.budget.refits:
-        # So many directions pin the hyperparameters down, and each further value costs a fit.
-        spread = np.zeros(mode.size)
-    if not insist and laplace_misfit(walk, mode, rng) > 2.0:
-        return None
-    problem = density.base
-    pool = int(np.clip(DRAW_BUDGET // max(problem.predictor.n_shrunk, 1), count, 4 * count))
-    points = 1 if mode.size == 0 else 64 if mode.size == 1 else 256 if mode.size <= 4 else 512
-    if isinstance(problem, Quadratic) and mode.size:
-        points = 128 if mode.size <= 3 else points
-    elif not problem.affine:
-        points = max(points // 2, min(points, 64))
-    # More draws at the same few points would leave the hyperparameters' error where it was.
-    points *= 2 ** max(int(np.log2(count / 1000)), 0)
-    if not spread.any():
-        points, pool = 1, count if isinstance(problem, Quadratic) else pool
-    with progress("Drawing from the posterior", points * 3 // 2, job.progressbar) as advance:
-        draws = laplace_draws(walk, mode, spread, points, -(-pool // points), rng, advance)
-    assert draws.log_weights is not None
-    log_weights = draws.log_weights + target.log_corrections(draws)
-    which = np.unique(np.column_stack([draws.held, draws.scales]), axis=0, return_inverse=True)[1]
-    if isinstance(problem, Quadratic) and not target.corrected and spread.any():
-        # Draws that share hyperparameters share a weight, and ties would mislead the tail fit.
-        weights, pareto_k = smoothed(log_weights[np.unique(which, return_index=True)[1]])
-        weights = weights[which] / weights[which].sum()
-    else:
-        weights, pareto_k = smoothed(log_weights)
-    ess = 1 / np.sum(weights**2)
-    if spread.any() and 1 / np.sum(np.bincount(which, weights) ** 2) < 25:
-        ess = 1 / np.sum(np.bincount(which, weights) ** 2)
-    kept: Draws = draws.take(resample(weights, count, rng))
-    diagnostics = {"pareto_k": pareto_k, "ess": min(ess, count)}
-    return Posterior(
-        "laplace",
-        target.natural(kept),
-        diagnostics,
-        scales=kept.scales if density.has_scale else None,
-    )
+    groups = {name: job.label.draws(posterior, values) for name, values in arrays.items() if values}
+    if posterior.scales is not None:
+        name = "prior_scale_" if "prior_scale" in groups["posterior"].variables else "prior_scale"
+        groups["posterior"][name] = (
+            ("chain", "draw"),
+            posterior.scales.reshape(posterior.chains, -1),
+        )
+    if seen.statistic:
+        columns = {"realized": seen.realized, "replicated": seen.replicated}
+        by_draw = table(columns, sample=np.arange(posterior.count))
+        groups["discrepancy"] = by_draw.assign_attrs(statistic=seen.statistic)
+    error = seen.tails.std() / np.sqrt(posterior.diagnostics["ess"] or 1)
+    return groups, {"model_p_value": float(seen.tails.mean()), "model_p_value_mcse": float(error)}

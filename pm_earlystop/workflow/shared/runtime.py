@@ -14,16 +14,18 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from ...core.errors import ModelError, StoppingWarning
+from ...core.linalg.matrices import Array
 from ...core.parallel import one_thread_pool
 
 type Seed = int | np.random.Generator | None
 
-_PATIENCE = 1.0
-"""Seconds of work before a progress bar appears."""
+MOST_SCALES = 10_000  # Hundreds of times what a smooth curve needs.
+_PATIENCE = 1.0  # Seconds of work before a progress bar appears.
+_FRESH_SEEDS, _GREATEST = 2**31, 2**63 - 1  # Short enough to type, and the most that netCDF stores.
 
 
 def public[**P, T](function: Callable[P, T]) -> Callable[P, T]:
-    """Trial steps overflow as a matter of course, and are rejected: NumPy need not warn."""
+    """Wrap a public function. NumPy is silenced, since trial steps overflow and are rejected."""
 
     @wraps(function)
     def quiet(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -38,32 +40,29 @@ def public[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     return quiet
 
 
-def warn(message: str) -> None:
-    package = str(Path(__file__).parents[2])
-    warnings.warn(message, StoppingWarning, skip_file_prefixes=(package,))
+def warn(message: str | None) -> None:
+    if message:
+        warnings.warn(
+            message, StoppingWarning, skip_file_prefixes=(str(Path(__file__).parents[2]),)
+        )
 
 
 def seed_from(random_seed: Seed) -> int:
     """One integer that reproduces the call, and that a result can store."""
     if isinstance(random_seed, Integral):
-        if not 0 <= random_seed < 2**63:
-            raise ModelError(f"random_seed must be between 0 and 2**63, not {random_seed}.")
-        return int(random_seed)
-    return int(np.random.default_rng(random_seed).integers(2**31))
+        return whole_number(int(random_seed), "random_seed", 0)
+    return int(np.random.default_rng(random_seed).integers(_FRESH_SEEDS))
 
 
-def stream(seed: int, purpose: str) -> np.random.SeedSequence:
+def seed_for(seed: int, purpose: str) -> np.random.SeedSequence:
     """Random numbers for one purpose, independent of those for any other."""
     return np.random.SeedSequence([seed, *purpose.encode()])
 
 
-def whole_number(value: Any, name: str, least: int, most: int = 2**62) -> int:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral)
-        or not least <= int(value) <= most
-    ):
-        span = f"at least {least}" if most == 2**62 else f"from {least} to {most:,}"
+def whole_number(value: Any, name: str, least: int, most: int = _GREATEST) -> int:
+    whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not (whole and least <= value <= most):
+        span = f"at least {least}" if most == _GREATEST else f"from {least} to {most:,}"
         raise ModelError(f"{name} must be a whole number, {span}; got {value!r}.")
     return int(value)
 
@@ -90,3 +89,15 @@ def progress(label: str, total: int | None, enabled: bool) -> Iterator[Callable[
     finally:
         if bar is not None:
             bar.stop()
+
+
+def as_scales(scales: Any) -> Array:
+    try:
+        values = np.atleast_1d(np.asarray(scales, float))
+    except (TypeError, ValueError):
+        values = np.array([np.nan])
+    if values.ndim != 1 or not 0 < values.size <= MOST_SCALES or not np.all(values >= 0):
+        raise ModelError(
+            f"scales must be 1 to {MOST_SCALES:,} numbers, none negative; got {scales!r}."
+        )
+    return values[np.sort(np.unique(values, return_index=True)[1])]

@@ -1,0 +1,73 @@
+"""Posteriors from Markov chains: NUTS, and the user's own."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..errors import ModelError
+from ..geometry.normal import NormalGeometry
+from ..problem.curvature import Eigen
+from ..problem.state import ridge_gain
+from .draws import CHAINS, DRAW_BUDGET, LEAST_DRAWS, Chains, Posterior
+from .route import Request, Route, Target
+
+_ACCEPTANCE, _HARDER = 0.9, 0.98  # Above PyMC's default, since a free scale makes a funnel.
+_LEAST_DRAWS, _LEAST_TUNING = 100, 500  # A chain's: less would fail the diagnostics anyway.
+_DOMINANT = 0.7  # Where the data set this share of the directions, the centred form mixes better.
+_MOST_GIVEN = 4000  # Of the user's draws: all that pm.sample makes by default.
+
+
+class NUTS(Route):
+    """NUTS in the parameterisation that the data favour, then harder and in the other one."""
+
+    name = "nuts"
+
+    def applies(self, target: Target) -> bool:
+        return isinstance(target.problem.geometry, NormalGeometry)
+
+    def draw(self, target: Target, request: Request) -> Posterior:
+        curvature, variance = target.fit.state.curvature, target.fit.precision.variance
+        df = curvature.trace(lambda values: values * ridge_gain(variance)(values))
+        first = bool(df > _DOMINANT * curvature.information.size) and isinstance(curvature, Eigen)
+        attempts, count = [], request.draws
+        for centered, acceptance, draws in (
+            (first, _ACCEPTANCE, count // 2),
+            (not first, _HARDER, count),
+        ):
+            lengths = {"draws": max(draws, _LEAST_DRAWS), "tune": max(draws, _LEAST_TUNING)}
+            seed = int(request.rng.integers(np.iinfo(np.int32).max + 1))
+            try:
+                chains = target.sample(
+                    centered, seed, chains=CHAINS, target_accept=acceptance, **lengths
+                )
+            except RuntimeError as error:
+                cause = str(error)
+                continue
+            attempts.append(chains.thinned(self.name, count))
+            if not attempts[-1].failure:
+                return attempts[-1]
+        if not attempts:
+            raise ModelError(
+                f"NUTS could not sample the reference model: {cause}. Pass your own draws with "
+                "posterior=."
+            )
+        return max(attempts, key=lambda each: np.nan_to_num(each.diagnostics["ess"]))
+
+
+@dataclass(frozen=True)
+class Given(Route):
+    """The user's own chains."""
+
+    chains: Chains
+
+    name = "user"
+
+    def applies(self, target: Target) -> bool:
+        return True
+
+    def count(self, target: Target, asked: int | None) -> int:
+        suited = DRAW_BUDGET // target.problem.likelihood.size
+        return asked or int(np.clip(suited, LEAST_DRAWS, _MOST_GIVEN))
+
+    def draw(self, target: Target, request: Request) -> Posterior:
+        return self.chains.thinned(self.name, request.draws)

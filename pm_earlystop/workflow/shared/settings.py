@@ -1,0 +1,114 @@
+"""What a call was asked to do, and how a result stores that."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self, TypedDict, cast
+
+import numpy as np
+
+from ...core.errors import ModelError
+from ...core.path.method import Method
+from ...core.path.methods import METHODS
+from ...core.path.rule import Rule
+from ...core.path.rules import RULES
+from ...core.path.rules.fixed import Convergence, Iteration
+from ...model.priors.prior import Values
+from ...model.roles.variables import Variables
+from .runtime import Seed
+
+_BUILT_IN = {
+    kind.__name__: kind for kind in (*METHODS.values(), *RULES.values(), Convergence, Iteration)
+}
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments that every function taking a model accepts.
+
+    Attributes
+    ----------
+    start : dict
+        Starting values on the natural scale, for some or all variables. By default each prior's
+        median. An earlier result's ``estimate`` group will do.
+    shrink : list of str
+        The variables to shrink. Other locations are then fitted.
+    held : dict
+        Values to hold variables at, in place of their estimates.
+    potentials : {"likelihood", "prior"} or dict
+        Which side each ``pm.Potential`` belongs to.
+    random_seed : int or Generator
+        The result stores the seed that was used.
+    progressbar : bool
+        Whether work that takes over a second shows a bar.
+    """
+
+    start: Mapping[str, Any] | None
+    shrink: Sequence[str] | str | None
+    held: Mapping[str, Any] | None
+    potentials: str | Mapping[str, str] | None
+    random_seed: Seed
+    progressbar: bool
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A method, its rules, and the options of the call."""
+
+    method: Method
+    rules: Sequence[Rule]
+    """The first decides the estimate."""
+    max_iter: int | None
+    seed: int
+    options: Options
+
+    def stored(self, variables: Variables) -> dict[str, Any]:
+        """The settings as JSON. The values of the start and the held variables are in groups."""
+        shrink, potentials = self.options.get("shrink"), self.options.get("potentials")
+        return {
+            "method": stored(self.method),
+            "stop": [stored(rule) for rule in self.rules],
+            "max_iter": self.max_iter,
+            "start": list(variables.start),
+            "shrink": shrink if shrink is None or isinstance(shrink, str) else list(shrink),
+            "held": list(variables.fixed),
+            "potentials": dict(potentials) if isinstance(potentials, Mapping) else potentials,
+        }
+
+
+def restored_options(
+    settings: Mapping[str, Any], start: Values, held: Values, seed: int
+) -> Options:
+    return Options(
+        start={name: start[name] for name in settings["start"]},
+        shrink=settings["shrink"],
+        held={name: held[name] for name in settings["held"]},
+        potentials=settings["potentials"],
+        random_seed=seed,
+    )
+
+
+class Choices(tuple[Any, ...]):
+    """A result's method and rules, as objects, for its ``encoding``, which no file holds."""
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Choices, ()
+
+
+def stored(choice: Method | Rule) -> dict[str, Any]:
+    """A method or rule as JSON. Of the user's own, only the name can be stored."""
+    if _BUILT_IN.get(type(choice).__name__) is not type(choice):
+        return {"class": choice.name, "own": True}
+    values = {each.name: getattr(choice, each.name) for each in fields(cast(Any, choice))}
+    plain = {key: v.item() if isinstance(v, np.generic) else v for key, v in values.items()}
+    return {"class": type(choice).__name__} | plain
+
+
+def restored(settings: Mapping[str, Any]) -> Any:
+    if "own" in settings:
+        raise ModelError(
+            f"This result was made with your own {settings['class']}, which a file cannot hold. "
+            "Run pes.fit or pes.study again with that object."
+        )
+    return _BUILT_IN[settings["class"]](**{k: v for k, v in settings.items() if k != "class"})
