@@ -9,7 +9,8 @@ import numpy as np
 from scipy import special
 
 from ..errors import ModelError
-from ..families import Binomial, Gamma, NegativeBinomial, Normal, Poisson
+from ..families.continuous import Gamma, Normal
+from ..families.counts import Binomial, NegativeBinomial, Poisson
 from ..linalg.matrices import Array, batches
 from ..parallel import Gathered, gather
 from ..path.driver import Path, run

@@ -9,8 +9,13 @@ from scipy import special
 
 from ..linalg.matrices import TINY, Array
 
-_SCORES, _SCORE_WEIGHTS = special.roots_hermitenorm(20)
-_COUNT_NODES = 96
+BELOW_ONE = 1 - 1e-16  # The largest probability whose complement is not zero.
+LEAST_LEFT = 1e-10  # Of a row's information once it is left out, where it alone fits itself.
+_SCORES, _SCORE_WEIGHTS = special.roots_hermitenorm(20)  # Exact for moments far above the fourth.
+_TAIL = 1e-12  # SciPy's quantiles lose their digits beyond this level.
+_COUNT_NODES = 96  # Every count, for means up to about 25. Beyond, the mass is smooth.
+_SDS_BELOW, _SDS_ABOVE = 8, 10  # The range of counts that holds all the mass but rounding,
+_DECAYS, _SPARE_COUNTS = 15, 5  # with more for a geometric tail and for a tiny mean.
 
 
 @dataclass(frozen=True)
@@ -106,12 +111,13 @@ class Family(ABC):
         law, arguments = self.distribution(eta)
         column = (-1,) + (1,) * eta.ndim
         if not self.discrete:
-            levels = special.ndtr(_SCORES).reshape(column).clip(1e-12, 1 - 1e-12)
+            levels = special.ndtr(_SCORES).reshape(column).clip(_TAIL, 1 - _TAIL)
             values = quantile_between(law, arguments, lower, upper, levels)
             return values, (_SCORE_WEIGHTS / _SCORE_WEIGHTS.sum()).reshape(column)
         mean, spread = self.mean(eta), np.sqrt(self.variance(eta))
-        first = np.clip(np.floor(mean - 8 * spread), np.maximum(lower, 0), upper)
-        last = np.minimum(np.maximum(mean, first) + 10 * spread + 15 * spread**2 / mean + 5, upper)
+        first = np.clip(np.floor(mean - _SDS_BELOW * spread), np.maximum(lower, 0), upper)
+        reach = _SDS_ABOVE * spread + _DECAYS * spread**2 / mean + _SPARE_COUNTS
+        last = np.minimum(np.maximum(mean, first) + reach, upper)
         count = int(min(_COUNT_NODES, np.nanmax(last - first) + 2))
         steps = np.arange(count).reshape(column)
         # Whole numbers near the low end, where skewed counts pile up, then a widening stride.
@@ -135,7 +141,7 @@ class Family(ABC):
 
     def leave_out(self, y: Array, eta: Array, variance: Array) -> Array:
         """One Newton step to the predictor that each row would get from the other rows."""
-        kept = np.maximum(1 - variance * self.weight(eta), 1e-10)
+        kept = np.maximum(1 - variance * self.weight(eta), LEAST_LEFT)
         return np.asarray(eta - variance * self.score(y, eta) / kept)
 
     def take(self, rows: Array) -> Self:
@@ -209,9 +215,8 @@ def quantile_between(
     values = law.ppf(below + levels * (through - below), *arguments)
     if np.any(below > 0.5):
         above, beyond = law.sf(lower, *arguments), law.sf(upper, *arguments)
-        values = np.where(
-            below > 0.5, law.isf(above - levels * (above - beyond), *arguments), values
-        )
+        from_above = law.isf(above - levels * (above - beyond), *arguments)
+        values = np.where(below > 0.5, from_above, values)
     return np.asarray(values)
 
 

@@ -8,10 +8,10 @@ import scipy
 from scipy import special
 
 from ..linalg.matrices import TINY, Array
-from .base import ExponentialFamily, Family
+from .base import BELOW_ONE, ExponentialFamily, Family, expectation
 
 HALF_LOG_2PI = 0.5 * np.log(2 * np.pi)
-_CORNER = 0.1
+_CORNER = 0.1  # Of a Laplace scale. It moves a quantile by less than half its standard error.
 
 
 @dataclass(frozen=True)
@@ -232,7 +232,7 @@ class Beta(Family):
         return np.asarray(special.expit(eta) * special.expit(-eta) / (1 + self.kappa))
 
     def sample(self, eta: Array, rng: np.random.Generator) -> Array:
-        return np.clip(rng.beta(*self._shapes(eta)), TINY, 1 - 1e-16)
+        return np.clip(rng.beta(*self._shapes(eta)), TINY, BELOW_ONE)
 
     def distribution(self, eta: Array) -> tuple[Any, tuple[Any, ...]]:
         return scipy.stats.beta, self._shapes(eta)
@@ -244,8 +244,8 @@ class Beta(Family):
 
     def expected_deviance(self, eta: Array) -> Array:
         values, probabilities = self.nodes(eta)
-        deviance = self.deviance(values.clip(TINY, 1 - 1e-16), eta)
-        return np.asarray(np.sum(probabilities * deviance, axis=0))
+        deviance = self.deviance(values.clip(TINY, BELOW_ONE), eta)
+        return expectation(deviance, probabilities)
 
     def divergence(self, truths: Array, fits: Array) -> Array:
         (a, b), (fit_a, fit_b) = self._shapes(truths), self._shapes(fits)

@@ -9,7 +9,11 @@ import scipy
 from scipy import special
 
 from ..linalg.matrices import TINY, Array
-from .base import ExponentialFamily, Family, OutOfTrials
+from .base import ExponentialFamily, OutOfTrials, expectation
+
+_MOST_RATE = 1e17  # NumPy's Poisson sampler refuses a mean near the largest integer.
+_LOG_MEANS = np.r_[-30:-6:0.1, -6:5.005:0.005]  # Below, no deviance; above, its expansion holds.
+_MOST_COUNT = 260  # Nine standard deviations above the largest of those means.
 
 
 def softplus(x: Array) -> Array:
@@ -109,7 +113,7 @@ class Poisson(_Counts):
         return np.exp(eta)
 
     def sample(self, eta: Array, rng: np.random.Generator) -> Array:
-        return rng.poisson(np.exp(np.minimum(eta, 40))).astype(float)
+        return rng.poisson(np.minimum(np.exp(eta), _MOST_RATE)).astype(float)
 
     def distribution(self, eta: Array) -> tuple[Any, tuple[Any, ...]]:
         return scipy.stats.poisson, (np.exp(eta),)
@@ -118,20 +122,19 @@ class Poisson(_Counts):
         return np.asarray(special.xlogy(y, y) - y - special.gammaln(y + 1))
 
     def expected_deviance(self, eta: Array) -> Array:
-        grid, table = _poisson_deviance_table()
-        return np.where(eta < grid[-1], np.interp(eta, grid, table, left=0.0), 1 + np.exp(-eta) / 6)
+        tabulated = np.interp(eta, _LOG_MEANS, _poisson_deviances(), left=0.0)
+        return np.where(eta < _LOG_MEANS[-1], tabulated, 1 + np.exp(-eta) / 6)
 
     def canonical(self, eta: Array) -> tuple[Array, Array]:
         return eta, np.exp(eta)
 
 
 @cache
-def _poisson_deviance_table() -> tuple[Array, Array]:
-    """The expected deviance against the log mean, by direct summation over counts."""
-    grid = np.concatenate([np.arange(-30, -6, 0.1), np.arange(-6, 5.005, 0.005)])
-    counts, family = np.arange(260.0)[:, None], Poisson()
-    mass = np.exp(family.log_density(counts, grid))
-    return grid, np.sum(mass * Family.deviance(family, counts, grid), axis=0)
+def _poisson_deviances() -> Array:
+    """The expected deviance at each of the `_LOG_MEANS`, by direct summation over counts."""
+    counts, family = np.arange(float(_MOST_COUNT))[:, None], Poisson()
+    mass = np.exp(family.log_density(counts, _LOG_MEANS))
+    return expectation(family.deviance(counts, _LOG_MEANS), mass)
 
 
 @dataclass(frozen=True)
@@ -161,7 +164,7 @@ class NegativeBinomial(_Counts):
 
     def sample(self, eta: Array, rng: np.random.Generator) -> Array:
         rate = rng.gamma(self.alpha, np.exp(eta) / self.alpha)
-        return rng.poisson(np.minimum(rate, 1e17)).astype(float)
+        return rng.poisson(np.minimum(rate, _MOST_RATE)).astype(float)
 
     def distribution(self, eta: Array) -> tuple[Any, tuple[Any, ...]]:
         return scipy.stats.nbinom, (self.alpha, 1 / (1 + np.exp(eta) / self.alpha))

@@ -7,8 +7,8 @@ import numpy as np
 from ..linalg.matrices import Array
 from .base import Family, half_squared_distances
 
-ROUNDING = 1e-3
-"""The corner is rounded over this much margin, which moves the loss by at most half that."""
+ROUNDING = 1e-3  # The corner is rounded over this much margin: the loss moves by half that.
+_FLAT_WEIGHT, _STRAIGHT_WEIGHT = 1e-8, 0.02  # Where it has no curvature, to keep steps finite.
 
 
 @dataclass(frozen=True)
@@ -41,12 +41,11 @@ class Hinge(Family):
         return np.asarray(self.signs * (1 + shortfall / np.hypot(shortfall, ROUNDING)) / 2)
 
     def weight(self, eta: Array) -> Array:
-        """With a little more where the loss is straight, so that Newton steps stay finite."""
         shortfall = 1 - self.signs * eta
         if self.squared:
-            return np.where(shortfall > 0, 2.0, 1e-8)
+            return np.where(shortfall > 0, 2.0, _FLAT_WEIGHT)
         radius = np.hypot(shortfall, ROUNDING)
-        return np.asarray((ROUNDING**2 / radius**2 + 0.02) / (2 * radius))
+        return np.asarray((ROUNDING**2 / radius**2 + _STRAIGHT_WEIGHT) / (2 * radius))
 
     def mean(self, eta: Array) -> Array:
         return eta

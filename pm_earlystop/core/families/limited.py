@@ -9,6 +9,8 @@ from ..linalg.matrices import TINY, Array
 from .base import expectation, quantile_between
 from .links import Wrapper
 
+_DIFFERENCE = 1e-4  # In standard errors: truncation and rounding both leave some eight digits.
+
 
 @dataclass(frozen=True)
 class ZeroInflated(Wrapper):
@@ -59,7 +61,7 @@ class Bounded(Wrapper):
 
     def _slope(self, log_probability: Any, eta: Array) -> Array:
         """Differentiate a tail area, for which SciPy has no derivative, by central differences."""
-        step = 1e-4 / np.sqrt(np.maximum(self.base.weight(eta), self.discrete))
+        step = _DIFFERENCE / np.sqrt(np.maximum(self.base.weight(eta), self.discrete))
         slope = (log_probability(eta + step) - log_probability(eta - step)) / (2 * step)
         return np.where(np.isfinite(slope), slope, 0.0)
 
@@ -100,9 +102,8 @@ class Censored(Bounded):
         return self._by_side(y, 0.0, self.base.saturated(y), 0.0)
 
     def nodes(self, eta: Array, lower: Any = -np.inf, upper: Any = np.inf) -> tuple[Array, Array]:
-        values, probabilities = self.base.nodes(
-            eta, self.lower + self.discrete, self.upper - self.discrete
-        )
+        between = self.lower + self.discrete, self.upper - self.discrete
+        values, probabilities = self.base.nodes(eta, *between)
         tails = np.exp([self._log_below(eta), self._log_above(eta)])
         ends = np.stack([np.broadcast_to(end, eta.shape) for end in (self.lower, self.upper)])
         inside = probabilities * np.maximum(1 - tails.sum(axis=0), 0.0) * np.isfinite(values)

@@ -8,8 +8,11 @@ import numpy as np
 from scipy import special
 
 from ..linalg.matrices import ROOT_TINY, Array
-from .base import Family
+from .base import BELOW_ONE, Family
 from .counts import Poisson, softplus
+
+_LOG_RATES = (-700, 100)  # Within these, a rate neither underflows nor overflows when squared.
+_HALVINGS = 60  # They shrink any step to rounding.
 
 type Conversion = Callable[[Array], tuple[Array, Array]]
 """From a linked predictor to the family's own predictor, with the derivative."""
@@ -21,13 +24,13 @@ def _probit(x: Array) -> tuple[Array, Array]:
 
 
 def _cloglog(x: Array) -> tuple[Array, Array]:
-    rate = np.exp(np.clip(x, -700, 100))
+    rate = np.exp(np.clip(x, *_LOG_RATES))
     probability = -np.expm1(-rate)
     return np.log(probability) + rate, rate / probability
 
 
 def _probability(x: Array) -> tuple[Array, Array]:
-    x = np.where((x < 0) | (x > 1), np.nan, x.clip(ROOT_TINY, 1 - 1e-16))
+    x = np.where((x < 0) | (x > 1), np.nan, x.clip(ROOT_TINY, BELOW_ONE))
     return special.logit(x), 1 / (x * (1 - x))
 
 
@@ -128,7 +131,7 @@ class Linked(Wrapper):
     def leave_out(self, y: Array, eta: Array, variance: Array) -> Array:
         """A step that leaves the link's range is halved until it stays inside."""
         moved = super().leave_out(y, eta, variance)
-        for _ in range(60):
+        for _ in range(_HALVINGS):
             outside = ~np.isfinite(self._own(moved))
             if not outside.any():
                 break

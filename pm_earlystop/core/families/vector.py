@@ -7,7 +7,14 @@ import numpy as np
 from scipy import special
 
 from ..linalg.matrices import TINY, Array
-from .base import ExponentialFamily, Family, OutOfTrials, half_squared_distances
+from .base import (
+    BELOW_ONE,
+    LEAST_LEFT,
+    ExponentialFamily,
+    Family,
+    OutOfTrials,
+    half_squared_distances,
+)
 from .continuous import HALF_LOG_2PI
 from .counts import Binomial
 
@@ -25,7 +32,7 @@ class VectorFamily(Family):
         return np.asarray(root.mT @ root)
 
     def leave_out(self, y: Array, eta: Array, variance: Array) -> Array:
-        kept = (1 + 1e-10) * np.eye(self.width) - variance @ self.weight(eta)
+        kept = (1 + LEAST_LEFT) * np.eye(self.width) - variance @ self.weight(eta)
         shift = np.linalg.solve(kept, variance @ self.score(y, eta)[..., None])
         return np.asarray(eta - shift[..., 0])
 
@@ -75,7 +82,7 @@ class Multinomial(OutOfTrials, VectorFamily, ExponentialFamily):
         mean = self.mean(eta)
         total = -special.xlogy(mean, mean)
         if not self.single_trial:
-            logit = special.logit(special.softmax(eta, -1).clip(TINY, 1 - 1e-16))
+            logit = special.logit(special.softmax(eta, -1).clip(TINY, BELOW_ONE))
             counts, probabilities = Binomial(self.trials[:, None]).nodes(logit)
             total += np.sum(probabilities * special.xlogy(counts, counts), axis=0)
         return np.asarray(2 * total.sum(axis=-1))
@@ -127,11 +134,8 @@ class MvNormal(VectorFamily):
 
     def divergence(self, truths: Array, fits: Array) -> Array:
         center = truths.mean(axis=0)
-        truths, fits = (
-            np.matvec(self.whitener, each - center).reshape(len(each), -1)
-            for each in (truths, fits)
-        )
-        return half_squared_distances(truths, fits)
+        white = (np.matvec(self.whitener, each - center) for each in (truths, fits))
+        return half_squared_distances(*(each.reshape(len(each), -1) for each in white))
 
     def take(self, rows: Array) -> Self:
         return self if self.whitener.ndim == 2 else replace(self, whitener=self.whitener[rows])

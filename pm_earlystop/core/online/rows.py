@@ -5,8 +5,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .. import families
 from ..errors import ModelError
+from ..families.continuous import Gamma, Normal
+from ..families.counts import Binomial, NegativeBinomial, Poisson
+from ..families.hinge import Hinge
+from ..families.vector import Multinomial
 from ..linalg.matrices import Array, Matrix
 from ..problem.likelihood import Block, Likelihood
 
@@ -28,19 +31,19 @@ def outcomes(block: Block, offset: Array) -> tuple[int, Array, Array, Array]:
     family, y = block.family, block.y
     shape: Any
     match family:
-        case families.Normal() if type(family) is families.Normal:
+        case Normal() if type(family) is Normal:
             code, shape = NORMAL, family.sigma**-2.0
-        case families.Binomial():
+        case Binomial():
             code, shape = BINOMIAL, family.trials
-        case families.Poisson():
+        case Poisson():
             code, shape = POISSON, 1.0
-        case families.NegativeBinomial():
+        case NegativeBinomial():
             code, shape = NEGATIVE_BINOMIAL, family.alpha
-        case families.Gamma():
+        case Gamma():
             code, shape = GAMMA, family.alpha
-        case families.Multinomial():
+        case Multinomial():
             code, shape = MULTINOMIAL, family.trials
-        case families.Hinge():
+        case Hinge():
             code, shape, y = SQUARED_HINGE if family.squared else HINGE, 1.0, family.signs
         case _:
             raise ModelError(

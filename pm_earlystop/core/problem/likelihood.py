@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ..families import Family
+from ..families.base import Family
 from ..linalg.matrices import Array, Matrix
 
 

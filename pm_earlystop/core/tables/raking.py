@@ -8,7 +8,7 @@ from typing import Any, Self, cast
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
-from ..families import Intensity
+from ..families.links import Intensity
 from ..geometry.entropy import Entropy
 from ..linalg.matrices import Array
 from ..path.method import Method

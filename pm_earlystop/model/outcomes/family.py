@@ -8,10 +8,11 @@ from typing import Any, Self
 import numpy as np
 import pytensor.tensor as pt
 
-from ...core import families
 from ...core.errors import ModelError
 from ...core.families.base import Family
-from ...core.families.links import CONVERSIONS
+from ...core.families.counts import Poisson
+from ...core.families.hinge import Hinge
+from ...core.families.links import CONVERSIONS, Intensity, Linked
 from ...core.linalg.matrices import TINY, Array
 from ...core.problem.likelihood import Block
 from ..graph.graph import Expression, ModelGraph
@@ -103,15 +104,15 @@ class FamilyOutcome(ObservedOutcome):
         family = self.form.build(*width, *map(self._by_row, shapes))
         if self.link == self.form.link:
             return family
-        if type(family) is families.Poisson and self.link == "identity":
-            return families.Intensity()
-        return families.Linked(family, CONVERSIONS[self.form.link, self.link])
+        if type(family) is Poisson and self.link == "identity":
+            return Intensity()
+        return Linked(family, CONVERSIONS[self.form.link, self.link])
 
     def block(self, shapes: Sequence[Array]) -> Block:
         y = np.eye(self.layout[-1])[self.data] if self.has_labels else self.data
         y = np.asarray(y, float).reshape((-1, self.width) if self.width else -1)
         family = self.family(shapes)
-        if isinstance(family, families.Hinge):
+        if isinstance(family, Hinge):
             family = replace(family, signs=np.where(y > 0, 1.0, -1.0))
         return Block(self.name, family, y)
 
@@ -127,7 +128,7 @@ class FamilyOutcome(ObservedOutcome):
                 f"0 to {self.layout[-1] - 1}",
             )
         else:
-            fine, needs = self.form.allowed(self.data, *shapes), self.form.needs
+            fine, needs = self.form.support.allows(self.data, *shapes), self.form.support.words
         if not np.all(fine):
             first = tuple(np.argwhere(~np.atleast_1d(fine))[0].tolist())
             raise ModelError(

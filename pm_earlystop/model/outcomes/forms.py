@@ -1,8 +1,8 @@
 """Recognising PyMC's distributions as families, and the link in front of them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -13,8 +13,12 @@ from pytensor.tensor.random import basic as rvs
 from pytensor.tensor.special import Softmax
 from scipy import linalg
 
-from ...core import families
-from ...core.families import Family
+from ...core.families.base import Family
+from ...core.families.continuous import AsymmetricLaplace, Beta, Gamma, LogNormal, Normal, StudentT
+from ...core.families.counts import Binomial, NegativeBinomial, Poisson
+from ...core.families.hinge import Hinge
+from ...core.families.limited import Censored, Truncated, ZeroInflated
+from ...core.families.vector import Multinomial, MvNormal
 from ...core.linalg.matrices import TINY, Array
 from ..graph.distributions import is_hinge
 from ..graph.graph import Expression, stripped
@@ -34,6 +38,25 @@ LINKS: dict[str, Callable[[Expression], Expression]] = {
 _INVERSE_OPS = {"log": ps.Exp, "logit": ps.Sigmoid, "softplus": ps.Softplus}
 
 
+class Support(NamedTuple):
+    """The outcomes that are possible: in words, and as a test of them and the shape parameters."""
+
+    words: str
+    allows: Callable[..., Any]
+
+
+_ANY = Support("", lambda y, *_: True)
+_COUNTS = Support("counts", lambda y, *_: y >= 0)
+_NON_NEGATIVE = _COUNTS._replace(words="at least 0")
+_POSITIVE = Support("positive", lambda y, *_: y > 0)
+_SHARES = Support("strictly between 0 and 1", lambda y, _: (y > 0) & (y < 1))
+_TRIALS = Support("between 0 and n", lambda y, n: (y >= 0) & (y <= n))
+_BINARY = _TRIALS._replace(words="0 or 1")
+_LABELS = Support("0 and 1, or -1 and 1", lambda y, _: np.isin(y, (-1, 0, 1)))
+_SPLIT = Support("counts that sum to n", lambda y, n: (y >= 0).all(-1) & (y.sum(-1) == n))
+_ONE = pt.ones(())
+
+
 @dataclass(frozen=True)
 class Form:
     """A distribution that has a family: ``build`` makes it from the values of ``shapes``."""
@@ -42,94 +65,58 @@ class Form:
     link: str
     build: Callable[..., Family]
     shapes: Sequence[Expression] = ()
-    allowed: Callable[..., Any] = lambda y, *shapes: True
-    needs: str = ""
-    """What `allowed` asks of outcomes, in words."""
+    support: Support = _ANY
 
     @property
     def vector(self) -> bool:
         return self.link == "softmax" or self.build is mv_normal
 
 
-def _is_count(y: Array, *shapes: Array) -> Array:
-    return y >= 0
-
-
-def _is_positive(y: Array, *shapes: Array) -> Array:
-    return y > 0
+FORMS: Mapping[type, Callable[..., Form]] = {
+    rvs.NormalRV: lambda mu, sigma: Form(mu, "identity", Normal, [sigma]),
+    rvs.LogNormalRV: lambda mu, sigma: Form(mu, "identity", LogNormal, [sigma], _POSITIVE),
+    rvs.StudentTRV: lambda nu, mu, sigma: Form(mu, "identity", StudentT, [nu, sigma]),
+    rvs.LaplaceRV: lambda mu, b: Form(mu, "identity", AsymmetricLaplace, [1 / b, _ONE]),
+    continuous.AsymmetricLaplaceRV: lambda b, k, mu: Form(
+        mu, "identity", AsymmetricLaplace, [b, k]
+    ),
+    rvs.MvNormalRV: lambda mu, covariance: Form(mu, "identity", mv_normal, [covariance]),
+    rvs.BernoulliRV: lambda p: Form(p, "logit", Binomial, [_ONE], _BINARY),
+    rvs.BinomialRV: lambda n, p: Form(p, "logit", Binomial, [n], _TRIALS),
+    rvs.PoissonRV: lambda mu: Form(mu, "log", Poisson, [], _COUNTS),
+    rvs.NegBinomialRV: lambda n, p: Form(_count_mean(n, p), "log", NegativeBinomial, [n], _COUNTS),
+    # PyMC marks a negative mean by negating both parameters, which their product would hide.
+    rvs.GammaRV: lambda a, scale: Form(a * pt.sign(a) * scale, "log", Gamma, [a], _POSITIVE),
+    rvs.ExponentialRV: lambda scale: Form(scale, "log", Gamma, [_ONE], _NON_NEGATIVE),
+    rvs.BetaRV: lambda a, b: Form(a / (a + b), "logit", Beta, [a + b], _SHARES),
+    rvs.CategoricalRV: lambda p: Form(p, "softmax", Multinomial, [_ONE]),
+    rvs.MultinomialRV: lambda n, p: Form(p, "softmax", Multinomial, [n], _SPLIT),
+}
+"""For each distribution that has a family, its form from PyTensor's parameters."""
 
 
 def read_form(rv: Expression) -> Form | None:
     node = rv.owner
     op = node.op
     if isinstance(op, censored.CensoredRV):
-        return _bounded(families.Censored, *node.inputs)
+        return _bounded(Censored, *node.inputs)
     if isinstance(op, truncated.TruncatedRV):
         base = op.base_rv_op.make_node(*node.inputs[:-2]).default_output()
-        return _bounded(families.Truncated, base, *node.inputs[-2:])
+        return _bounded(Truncated, base, *node.inputs[-2:])
     if isinstance(op, continuous.TruncatedNormalRV):
         mu, sigma, lower, upper = op.dist_params(node)
-        return _bounded(families.Truncated, pm.Normal.dist(mu, sigma), lower, upper)
+        return _bounded(Truncated, pm.Normal.dist(mu, sigma), lower, upper)
     if isinstance(op, mixture.MixtureRV):
         return _zero_inflated(*node.inputs[1:])
     if is_hinge(rv):
         margin, squared = op.dist_params(node)
-        labels = lambda y, squared: np.isin(y, (-1, 0, 1))  # noqa: E731
-        return Form(margin, "identity", _hinge, [squared], labels, "0 and 1, or -1 and 1")
-    if isinstance(op, rvs.RandomVariable | continuous.AsymmetricLaplaceRV):
-        return _plain_form(op, *op.dist_params(node))
-    return None
+        return Form(margin, "identity", _hinge, [squared], _LABELS)
+    known = (form for kind, form in FORMS.items() if isinstance(op, kind))
+    return next((form(*op.dist_params(node)) for form in known), None)
 
 
-def _plain_form(op: Any, *params: Expression) -> Form | None:
-    counts, positive = (_is_count, "counts"), (_is_positive, "positive")
-    match op, params:
-        case rvs.NormalRV(), (mu, sigma):
-            return Form(mu, "identity", families.Normal, [sigma])
-        case rvs.LogNormalRV(), (mu, sigma):
-            return Form(mu, "identity", families.LogNormal, [sigma], *positive)
-        case rvs.StudentTRV(), (nu, mu, sigma):
-            return Form(mu, "identity", families.StudentT, [nu, sigma])
-        case rvs.LaplaceRV(), (mu, b):
-            return Form(mu, "identity", families.AsymmetricLaplace, [1 / b, pt.ones(())])
-        case continuous.AsymmetricLaplaceRV(), (b, kappa, mu):
-            return Form(mu, "identity", families.AsymmetricLaplace, [b, kappa])
-        case rvs.MvNormalRV(), (mu, covariance):
-            return Form(mu, "identity", mv_normal, [covariance])
-        case rvs.BernoulliRV(), (p,):
-            return Form(p, "logit", families.Binomial, [pt.ones(())], _within_trials, "0 or 1")
-        case rvs.BinomialRV(), (n, p):
-            return Form(p, "logit", families.Binomial, [n], _within_trials, "between 0 and n")
-        case rvs.PoissonRV(), (mu,):
-            return Form(mu, "log", families.Poisson, [], *counts)
-        case rvs.NegBinomialRV(), (n, p):
-            mean = _negative_binomial_mean(n, p)
-            return Form(mean, "log", families.NegativeBinomial, [n], *counts)
-        case rvs.GammaRV(), (alpha, scale):
-            # PyMC marks a negative mean by negating both, which their product would hide.
-            mean = alpha * pt.sign(alpha) * scale
-            return Form(mean, "log", families.Gamma, [alpha], *positive)
-        case rvs.ExponentialRV(), (scale,):
-            return Form(scale, "log", families.Gamma, [pt.ones(())], _is_count, "at least 0")
-        case rvs.BetaRV(), (a, b):
-            inside = lambda y, kappa: (y > 0) & (y < 1)  # noqa: E731
-            return Form(
-                a / (a + b), "logit", families.Beta, [a + b], inside, "strictly between 0 and 1"
-            )
-        case rvs.CategoricalRV(), (p,):
-            return Form(p, "softmax", families.Multinomial, [pt.ones(())])
-        case rvs.MultinomialRV(), (n, p):
-            adds_up = lambda y, n: (y >= 0).all(axis=-1) & (y.sum(axis=-1) == n)  # noqa: E731
-            return Form(p, "softmax", families.Multinomial, [n], adds_up, "counts that sum to n")
-    return None
-
-
-def _within_trials(y: Array, trials: Array) -> Array:
-    return (y >= 0) & (y <= trials)
-
-
-def _negative_binomial_mean(n: Expression, p: Expression) -> Expression:
-    """PyMC stores ``p = alpha / (mu + alpha)``; taking ``mu`` from that loses no digits."""
+def _count_mean(n: Expression, p: Expression) -> Expression:
+    """A negative binomial's mean, read if possible from PyMC's ``p = alpha / (mu + alpha)``."""
     ratio = arguments(p, ps.TrueDiv)
     total = arguments(ratio[1], ps.Add) if ratio else ()
     if len(total) == 2 and stripped(total[1]) is stripped(ratio[0]) is stripped(n):
@@ -139,12 +126,12 @@ def _negative_binomial_mean(n: Expression, p: Expression) -> Expression:
 
 def _hinge(squared: Array) -> Family:
     """Its signs come with the outcomes."""
-    return families.Hinge(np.zeros(0), bool(np.all(squared)))
+    return Hinge(np.zeros(0), bool(np.all(squared)))
 
 
 def mv_normal(width: int, covariance: Array) -> Family:
     lower = np.linalg.cholesky(covariance)
-    return families.MvNormal(width, np.asarray(linalg.inv(lower, assume_a="lower triangular")))
+    return MvNormal(width, np.asarray(linalg.inv(lower, assume_a="lower triangular")))
 
 
 def _bounded(kind: Any, rv: Expression, lower: Expression, upper: Expression) -> Form | None:
@@ -155,8 +142,10 @@ def _bounded(kind: Any, rv: Expression, lower: Expression, upper: Expression) ->
         base,
         build=lambda *values: kind(base.build(*values[:-2]), *values[-2:]),
         shapes=[*base.shapes, lower, upper],
-        allowed=lambda y, *v: (y >= v[-2]) & (y <= v[-1]) & base.allowed(y, *v[:-2]),
-        needs=" and ".join(filter(None, [base.needs, "within the bounds"])),
+        support=Support(
+            " and ".join(filter(None, [base.support.words, "within the bounds"])),
+            lambda y, *v: (y >= v[-2]) & (y <= v[-1]) & base.support.allows(y, *v[:-2]),
+        ),
     )
 
 
@@ -168,9 +157,9 @@ def _zero_inflated(weights: Expression, *components: Expression) -> Form | None:
         return None
     return replace(
         base,
-        build=lambda *values: families.ZeroInflated(base.build(*values[:-1]), values[-1]),
+        build=lambda *values: ZeroInflated(base.build(*values[:-1]), values[-1]),
         shapes=[*base.shapes, weights[..., 1]],
-        allowed=lambda y, *values: base.allowed(y, *values[:-1]),
+        support=base.support._replace(allows=lambda y, *v: base.support.allows(y, *v[:-1])),
     )
 
 

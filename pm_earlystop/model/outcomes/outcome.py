@@ -10,7 +10,7 @@ import numpy as np
 import pymc as pm
 from pymc.pytensorf import rewrite_pregrad
 
-from ...core import families
+from ...core.families.base import LogDensity
 from ...core.linalg.matrices import Array
 from ...core.problem.likelihood import Block
 from ..graph.graph import Expression, ModelGraph, substitute
@@ -77,7 +77,7 @@ class Outcome(ABC):
 
     def block(self, shapes: Sequence[Array]) -> Block:
         """The core's view of it, at these values of its `shapes`."""
-        return Block(self.name, families.LogDensity(), np.zeros(int(np.prod(self.layout))))
+        return Block(self.name, LogDensity(), np.zeros(int(np.prod(self.layout))))
 
     def check(self, shapes: Sequence[Array]) -> None:  # noqa: B027
         """Refuse outcomes that their distribution cannot produce."""

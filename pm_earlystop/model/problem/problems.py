@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy import linalg
 
-from ...core import families
+from ...core.families.continuous import Normal
 from ...core.linalg import matrices
 from ...core.linalg.matrices import Array
 from ...core.problem.likelihood import Likelihood
@@ -81,7 +81,7 @@ class Problems:
         likelihood = self.likelihood(initial)
         if initial.size == 0:
             return likelihood.quadratic
-        if not all(isinstance(block.family, families.Normal) for block in likelihood.blocks):
+        if not all(isinstance(block.family, Normal) for block in likelihood.blocks):
             return False
         ratio = self._sigmas(initial + _NUDGE) / self._sigmas(initial)
         return bool(np.allclose(ratio, ratio[0], rtol=_ALIKE, atol=0))

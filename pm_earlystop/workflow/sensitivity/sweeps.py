@@ -41,8 +41,8 @@ def sweep_groups(
         seed_for(job.settings.seed, "sweeps"),
     )
     grid = np.union1d(_default_scales(job.problem) if scales is None else scales, [1.0])
-    families = [stand_ins(each.reading, shrunk, held_free=False) for each in starts.values()]
-    if None in families:
+    by_start = [stand_ins(each.reading, shrunk, held_free=False) for each in starts.values()]
+    if None in by_start:
         raise ModelError(
             "Too many variables are fitted for a sensitivity study. Name more in shrink."
         )
@@ -50,7 +50,7 @@ def sweep_groups(
 
     def summarize(task: tuple[int, dict[str, float]]) -> dict[str, Any]:
         """Every prior gets the same random numbers, so that differences between them are smooth."""
-        problems = cast(StandIns, families[task[0]])
+        problems = cast(StandIns, by_start[task[0]])
         widths = np.ones(problems.scaled.size)
         for name, scale in task[1].items():
             widths[problems.coordinates.shrunk_slices[name]] = scale

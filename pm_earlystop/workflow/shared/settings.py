@@ -16,10 +16,6 @@ from ...model.priors.prior import Values
 from ...model.roles.variables import Variables
 from .runtime import Seed
 
-_BUILT_IN = {
-    kind.__name__: kind for kind in (*METHODS.values(), *RULES.values(), Convergence, Iteration)
-}
-
 
 class Options(TypedDict, total=False):
     """The keyword arguments that every function taking a model accepts.
@@ -96,9 +92,14 @@ class Choices(tuple[Any, ...]):
         return Choices, ()
 
 
+def _registered() -> dict[str, type]:
+    kinds = (*METHODS.values(), *RULES.values(), Convergence, Iteration)
+    return {kind.__name__: kind for kind in kinds}
+
+
 def stored(choice: Method | Rule) -> dict[str, Any]:
     """A method or rule as JSON. Of the user's own, only the name can be stored."""
-    if _BUILT_IN.get(type(choice).__name__) is not type(choice):
+    if _registered().get(type(choice).__name__) is not type(choice):
         return {"class": choice.name, "own": True}
     values = {each.name: getattr(choice, each.name) for each in fields(cast(Any, choice))}
     plain = {key: v.item() if isinstance(v, np.generic) else v for key, v in values.items()}
@@ -111,4 +112,4 @@ def restored(settings: Mapping[str, Any]) -> Any:
             f"This result was made with your own {settings['class']}, which a file cannot hold. "
             "Run pes.fit or pes.study again with that object."
         )
-    return _BUILT_IN[settings["class"]](**{k: v for k, v in settings.items() if k != "class"})
+    return _registered()[settings["class"]](**{k: v for k, v in settings.items() if k != "class"})

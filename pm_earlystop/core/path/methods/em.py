@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import ModelError
-from ...families import Intensity
+from ...families.links import Intensity
 from ...geometry.entropy import EntropicState
 from ...linalg.matrices import Array, random_signs, times
 from ...problem.problem import Problem

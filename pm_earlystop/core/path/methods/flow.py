@@ -13,6 +13,7 @@ from ...problem.state import State
 from ..method import Method
 
 _FIRST_STEP = 0.04  # Of a stable step: it fits 2% of the best known direction.
+_MOST_GROWTH = 10  # Coarser steps could jump from too early to too late.
 _TIME_SPAN = 400  # Nats of time that the default max_iter covers: most of floating point's range.
 
 
@@ -41,8 +42,10 @@ class GradientFlow(Method):
     batches = True
 
     def __post_init__(self) -> None:
-        if not 1 < self.growth <= 10:
-            raise ModelError(f"growth must be above 1 and at most 10, not {self.growth}.")
+        if not 1 < self.growth <= _MOST_GROWTH:
+            raise ModelError(
+                f"growth must be above 1 and at most {_MOST_GROWTH}, not {self.growth}."
+            )
 
     def max_iter(self, problem: Problem) -> int:
         return round(_TIME_SPAN / np.log(self.growth))

@@ -6,66 +6,69 @@ import pytensor.tensor as pt
 import pytest
 from helpers import PYTHON
 
-from pm_earlystop.core import families as f
-from pm_earlystop.core.families.links import CONVERSIONS
+from pm_earlystop.core.families.continuous import Beta, Gamma, LogNormal, Normal, StudentT
+from pm_earlystop.core.families.counts import Binomial, NegativeBinomial, Poisson
+from pm_earlystop.core.families.limited import Censored, Truncated, ZeroInflated
+from pm_earlystop.core.families.links import CONVERSIONS, Intensity, Linked
+from pm_earlystop.core.families.vector import Multinomial, MvNormal
 
 COVARIANCE = np.array([[1.0, 0.6], [0.6, 2.0]])
 
 
 def linked(base, *links):
-    return f.Linked(base, CONVERSIONS[links])
+    return Linked(base, CONVERSIONS[links])
 
 
 CASES = {
-    "normal": (f.Normal(0.7), lambda e: pm.Normal.dist(e, 0.7)),
-    "lognormal": (f.LogNormal(0.4), lambda e: pm.LogNormal.dist(e, 0.4)),
-    "student": (f.StudentT(4.0, 0.7), lambda e: pm.StudentT.dist(4, mu=e, sigma=0.7)),
-    "gamma": (f.Gamma(2.5), lambda e: pm.Gamma.dist(2.5, 2.5 / pt.exp(e))),
-    "beta": (f.Beta(9.0), lambda e: pm.Beta.dist(mu=pt.sigmoid(e), nu=9.0)),
-    "bernoulli": (f.Binomial(1.0), lambda e: pm.Bernoulli.dist(logit_p=e)),
-    "binomial": (f.Binomial(300.0), lambda e: pm.Binomial.dist(300, logit_p=e)),
-    "poisson": (f.Poisson(), lambda e: pm.Poisson.dist(pt.exp(e))),
-    "intensity": (f.Intensity(), pm.Poisson.dist),
+    "normal": (Normal(0.7), lambda e: pm.Normal.dist(e, 0.7)),
+    "lognormal": (LogNormal(0.4), lambda e: pm.LogNormal.dist(e, 0.4)),
+    "student": (StudentT(4.0, 0.7), lambda e: pm.StudentT.dist(4, mu=e, sigma=0.7)),
+    "gamma": (Gamma(2.5), lambda e: pm.Gamma.dist(2.5, 2.5 / pt.exp(e))),
+    "beta": (Beta(9.0), lambda e: pm.Beta.dist(mu=pt.sigmoid(e), nu=9.0)),
+    "bernoulli": (Binomial(1.0), lambda e: pm.Bernoulli.dist(logit_p=e)),
+    "binomial": (Binomial(300.0), lambda e: pm.Binomial.dist(300, logit_p=e)),
+    "poisson": (Poisson(), lambda e: pm.Poisson.dist(pt.exp(e))),
+    "intensity": (Intensity(), pm.Poisson.dist),
     "negative_binomial": (
-        f.NegativeBinomial(0.7),
+        NegativeBinomial(0.7),
         lambda e: pm.NegativeBinomial.dist(mu=pt.exp(e), alpha=0.7),
     ),
     "probit": (
-        linked(f.Binomial(1.0), "logit", "probit"),
+        linked(Binomial(1.0), "logit", "probit"),
         lambda e: pm.Bernoulli.dist(pm.math.invprobit(e)),
     ),
     "cloglog": (
-        linked(f.Binomial(4.0), "logit", "cloglog"),
+        linked(Binomial(4.0), "logit", "cloglog"),
         lambda e: pm.Binomial.dist(4, 1 - pt.exp(-pt.exp(e))),
     ),
-    "inverse": (linked(f.Gamma(3.0), "log", "inverse"), lambda e: pm.Gamma.dist(3, 3 * e)),
-    "softplus": (linked(f.Poisson(), "log", "softplus"), lambda e: pm.Poisson.dist(pt.softplus(e))),
+    "inverse": (linked(Gamma(3.0), "log", "inverse"), lambda e: pm.Gamma.dist(3, 3 * e)),
+    "softplus": (linked(Poisson(), "log", "softplus"), lambda e: pm.Poisson.dist(pt.softplus(e))),
     "zero_inflated": (
-        f.ZeroInflated(f.Poisson(), 0.6),
+        ZeroInflated(Poisson(), 0.6),
         lambda e: pm.ZeroInflatedPoisson.dist(0.6, pt.exp(e)),
     ),
     "censored": (
-        f.Censored(f.Normal(0.8), 0.0, 1.5),
+        Censored(Normal(0.8), 0.0, 1.5),
         lambda e: pm.Censored.dist(pm.Normal.dist(e, 0.8), 0, 1.5),
     ),
     "censored_counts": (
-        f.Censored(f.Poisson(), -np.inf, 3.0),
+        Censored(Poisson(), -np.inf, 3.0),
         lambda e: pm.Censored.dist(pm.Poisson.dist(pt.exp(e)), None, 3),
     ),
     "truncated": (
-        f.Truncated(f.Normal(0.8), 0.5, np.inf),
+        Truncated(Normal(0.8), 0.5, np.inf),
         lambda e: pm.TruncatedNormal.dist(e, 0.8, lower=0.5),
     ),
     "truncated_counts": (
-        f.Truncated(f.Poisson(), 1.0, np.inf),
+        Truncated(Poisson(), 1.0, np.inf),
         lambda e: pm.Truncated.dist(pm.Poisson.dist(pt.exp(e)), 1),
     ),
     "multinomial": (
-        f.Multinomial(2, np.full(2, 7.0)),
+        Multinomial(2, np.full(2, 7.0)),
         lambda e: pm.Multinomial.dist(7, pm.math.softmax(e, -1)),
     ),
     "mv_normal": (
-        f.MvNormal(2, np.linalg.inv(np.linalg.cholesky(COVARIANCE))),
+        MvNormal(2, np.linalg.inv(np.linalg.cholesky(COVARIANCE))),
         lambda e: pm.MvNormal.dist(e, COVARIANCE),
     ),
 }
@@ -126,4 +129,4 @@ def test_expected_poisson_deviance_is_the_direct_sum():
 
     means, counts = np.array([0.01, 0.5, 2, 100, 400]), np.arange(800)[:, None]
     direct = np.sum(stats.poisson.pmf(counts, means) * 2 * special.kl_div(counts, means), axis=0)
-    np.testing.assert_allclose(f.Poisson().expected_deviance(np.log(means)), direct, atol=1e-5)
+    np.testing.assert_allclose(Poisson().expected_deviance(np.log(means)), direct, atol=1e-5)
