@@ -15,8 +15,83 @@ from pm_earlystop.model.reader import read
 pytestmark = pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
 
 
+NOT_THE_USERS_PRIOR = [
+    "normal_mixture",
+    "smoothness_potential",
+    "heavy_tailed_and_flat_priors",
+    "constrained",
+    "decay_curve",
+    "neural_network",
+]
+"""Their centred prior is a normal stand-in, includes a Potential, or has another centre."""
+
+
+def compiled(model, expression):
+    return model.compile_fn(expression, inputs=model.value_vars, on_unused_input="ignore", **PYTHON)
+
+
+def point_of(model, values):
+    """Natural ``values`` as a point of PyMC's log-density."""
+    point = {}
+    for rv in model.free_RVs:
+        value, transform = values[rv.name].values, model.rvs_to_transforms[rv]
+        if transform is not None:
+            constant = (
+                rv.type.filter_variable(pt.as_tensor(value))
+                if isinstance(rv, pt.TensorVariable)
+                else pmd.as_xtensor(value, dims=rv.dims)
+            )
+            value = transform.forward(constant, *rv.owner.inputs).eval(**PYTHON)
+        point[model.rvs_to_values[rv].name] = value
+    return point
+
+
+def modes_of(model, scales, options):
+    dt = pes.map_path(model, scales=scales, **options)
+    held, modes = dt["start"].to_dataset(), dt["map_estimates"].to_dataset()
+    return [point_of(model, held.assign(modes.sel(prior_scale=scale))) for scale in scales]
+
+
+def slope_and_curvature(function, point, direction, step=1e-4):
+    below, at, above = (
+        function(point | {name: point[name] + h * each for name, each in direction.items()})
+        for h in (-step, 0, step)
+    )
+    return (above - below) / 2 / step, (2 * at - above - below) / step**2
+
+
+@pytest.mark.parametrize("name", sorted(set(ZOO) - {*NOT_THE_USERS_PRIOR, "minibatch"}))
+def test_the_mode_maximises_the_users_own_density_with_its_prior_scaled(name):
+    entry, rng = ZOO[name], np.random.default_rng(0)
+    model = entry.build()
+    (mode,) = modes_of(model, [0.3], entry.options)
+    moving = [rv for rv in model.free_RVs if rv.name not in entry.held]
+    prior = model.logp([rv for rv in moving if rv.name not in entry.fitted])
+    density = compiled(model, model.logp(model.observed_RVs + model.potentials) + prior / 0.3**2)
+    for key in (model.rvs_to_values[rv].name for rv in moving):
+        slope, curvature = slope_and_curvature(
+            density, mode, {key: rng.normal(size=np.shape(mode[key]))}
+        )
+        assert abs(slope) < 1e-4 * np.sqrt(curvature), key
+
+
+@pytest.mark.parametrize("name", NOT_THE_USERS_PRIOR)
+def test_modes_balance_the_users_likelihood_against_one_normal_prior(name):
+    """With ``s² g = P (mode - start)`` at each scale, a symmetric ``P`` makes these two equal."""
+    model = ZOO[name].build()
+    start, narrow, wide = modes_of(model, [0, 0.1, 0.3], ZOO[name].options)
+    loglik = compiled(model, model.logp(model.observed_RVs))
+
+    def pull(scale, mode, other):
+        towards = {key: other[key] - start[key] for key in start}
+        return scale**2 * slope_and_curvature(loglik, mode, towards)[0]
+
+    assert pull(0.1, narrow, wide) == pytest.approx(pull(0.3, wide, narrow), rel=1e-3)
+    assert pull(0.1, narrow, wide) > 0
+
+
 @pytest.mark.parametrize("name", ZOO)
-def test_roles_are_read_and_the_mode_is_pymcs(name):
+def test_roles_are_read_and_the_centered_model_has_the_same_mode(name):
     entry = ZOO[name]
     model, settings = entry.build(), str(pytensor.config)
     before = pytensor.dprint(list(model.named_vars.values()), file="str")
@@ -44,20 +119,7 @@ def test_the_stopped_fits_likelihood_is_pymcs(name):
     terms = model.logp(model.observed_RVs, sum=True)
     with np.errstate(all="ignore"):
         assert read(model, **entry.options).roles.affine == entry.affine
-    point = {}
-    for rv in model.free_RVs:
-        value, transform = dt["estimate"][rv.name].values, model.rvs_to_transforms[rv]
-        if transform is not None:
-            constant = (
-                rv.type.filter_variable(pt.as_tensor(value))
-                if isinstance(rv, pt.TensorVariable)
-                else pmd.as_xtensor(value, dims=rv.dims)
-            )
-            value = transform.forward(constant, *rv.owner.inputs).eval(**PYTHON)
-        point[model.rvs_to_values[rv].name] = value
-    expected = model.compile_fn(terms, inputs=model.value_vars, on_unused_input="ignore", **PYTHON)(
-        point
-    )
+    expected = compiled(model, terms)(point_of(model, dt["estimate"]))
     assert dt["iteration_stats"]["loglik"].sel(
         iteration=dt.attrs["iteration"]
     ).item() == pytest.approx(expected)

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from distributed import Client, LocalCluster
 from helpers import design, divergence, predictors, regression, simulate
 
 import pm_earlystop as pes
+from pm_earlystop.core import parallel
 from pm_earlystop.workflow.shared.runtime import seed_for
 
 X, SLOPES = design(np.random.default_rng(0), 80, 12)
@@ -86,19 +88,21 @@ def test_a_rule_is_not_a_fixed_prior():
     )
 
 
-def test_the_three_errors_add_up_and_have_their_closed_forms():
-    mean = X @ SLOPES + X[:, 0] ** 2
-    found = pes.calibrate(model("normal"), truth={"y": mean}, replicates=600, random_seed=0)[
-        "calibration"
-    ]
-    assert found["approximation_error"].item() == pytest.approx(
-        np.linalg.lstsq(np.c_[np.ones(80), X], mean)[1][0] / 2
-    )
-    assert found["estimation_error"].mean().item() == pytest.approx(13 / 2, rel=0.05)
-    np.testing.assert_allclose(
-        found["optimization_error"] + found["estimation_error"] + found["approximation_error"],
-        found["loss"],
-    )
+def test_the_three_errors_are_those_of_least_squares():
+    mean, columns = X @ SLOPES + X[:, 0] ** 2, np.c_[np.ones(80), X]
+    result = pes.calibrate(model("normal"), truth={"y": mean}, replicates=4, random_seed=0)
+    best = columns @ np.linalg.lstsq(columns, mean)[0]
+    for i, seed in enumerate(seed_for(0, "replicates").spawn(4)):
+        y = simulate(np.random.default_rng(seed), mean, "normal")
+        maximum = columns @ np.linalg.lstsq(columns, y)[0]
+        stop = predictors(pes.fit(model("normal", y))["estimate"], X)
+        expected = {
+            "approximation_error": np.sum((best - mean) ** 2) / 2,
+            "estimation_error": np.sum((maximum - best) ** 2) / 2,
+            "optimization_error": np.sum((stop - best) ** 2 - (maximum - best) ** 2) / 2,
+        }
+        row = result["calibration"].sel(rule="chi2_adjusted", replicate=i)
+        assert {name: row[name].item() for name in expected} == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.fixture(scope="module")
@@ -130,12 +134,19 @@ VERBS = {
 }
 
 
-def test_executors_give_the_serial_results(cluster):
+def test_the_workers_of_each_executor_give_the_serial_results(cluster, monkeypatch):
+    serial, attempt = {group: verb()[group] for group, verb in VERBS.items()}, parallel._attempt
+
+    def in_a_worker(function, task):
+        assert threading.current_thread() is not threading.main_thread(), "a worker's task failed"
+        return attempt(function, task)
+
+    # Other processes import the module afresh, so only the caller's own fallback is barred.
+    monkeypatch.setattr(parallel, "_attempt", in_a_worker)
     with processes() as pool, ThreadPoolExecutor(2) as threads:
-        for group, verb in VERBS.items():
-            serial = verb()[group]
-            for executor in (pool, threads, cluster.get_executor()):
-                xr.testing.assert_identical(verb(executor=executor)[group], serial)
+        for executor in (pool, threads, cluster.get_executor()):
+            for group, verb in VERBS.items():
+                xr.testing.assert_identical(verb(executor=executor)[group], serial[group])
 
 
 def rule_that(act):

@@ -1,8 +1,11 @@
 """Each rule against its definition, and the default rule's regret."""
 
+import pickle
+
 import numpy as np
 import pymc as pm
 import pytest
+import xarray as xr
 from helpers import design, divergence, predictors, regression, simulate
 from hypothesis import given
 from hypothesis import strategies as st
@@ -198,6 +201,12 @@ def test_a_users_own_method_and_rule_run_through_every_verb():
     np.testing.assert_allclose(own["iterates"]["b"][:count], built_in["iterates"]["b"][:count])
     assert "HalfTheFreedom" in pes.check_stopping(own, model, replicates=5)["checks"]["rule"]
     assert pes.fit(model, method=Steepest()).attrs["status"] == "stopped"
+    assert "comparison" in pes.compare(own.copy(deep=True), model).children
+    pes.save(own, "own.nc")
+    for stored in (pes.load("own.nc"), pickle.loads(pickle.dumps(own))):
+        xr.testing.assert_equal(stored, own)
+        with pytest.raises(pes.ModelError, match="your own Steepest"):
+            pes.compare(stored, model)
 
 
 def test_deviance_stands_in_where_chi_squared_has_no_meaning():

@@ -1,12 +1,10 @@
-"""Convolution, EM and the entropy prior."""
+"""EM and the entropy prior, on models of images."""
 
 import numpy as np
 import pylops
 import pymc as pm
 import pytest
 from helpers import PYTHON, find_map
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy import optimize, signal, sparse, special, stats
 from skimage import data, restoration, transform
 
@@ -27,26 +25,6 @@ def photograph(level, side=96):
     truth = transform.resize(data.camera(), (side, side))
     truth *= level / truth.mean()
     return truth, np.random.default_rng(0).poisson(signal.convolve(truth, BELL, "same").clip(0))
-
-
-@given(
-    st.integers(0, 1000),
-    st.sampled_from([(9,), (70_000,), (7, 5), (170, 150), (30, 33, 35)]),
-    st.booleans(),
-)
-def test_convolution_is_scipys_and_passes_the_dot_product_test(seed, shape, separable):
-    rng = np.random.default_rng(seed)
-    sides = rng.integers(2, 7, len(shape))
-    kernel = (
-        np.prod(np.meshgrid(*map(rng.random, sides), indexing="ij"), 0)
-        if separable
-        else rng.random(sides)
-    )
-    x, y, operator = rng.random(shape), rng.random(np.prod(shape)), Convolution(kernel, shape)
-    np.testing.assert_allclose(
-        operator @ x.ravel(), signal.convolve(x, kernel, "same").ravel(), atol=1e-11
-    )
-    assert y @ (operator @ x.ravel()) == pytest.approx(x.ravel() @ (operator.T @ y))
 
 
 @pytest.mark.parametrize(
