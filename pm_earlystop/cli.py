@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 import pm_earlystop as pes
 
 FAILED, MISUSED, NOT_STOPPED, INTERRUPTED = 1, 2, 3, 130
+_WIDTH = 96  # Of the findings: about that of the table below them.
 _EXTRAS = {"bambi": "bambi", "dask": "dask", "distributed": "dask", "nutpie": "nutpie"}
 
 
@@ -33,77 +34,40 @@ def _assignment(text: str) -> tuple[str, Any]:
     try:
         return name, json.loads(value)
     except ValueError:
-        raise argparse.ArgumentTypeError(
-            f"expected NAME=NUMBER or NAME=[1,2], not {text!r}"
-        ) from None
+        message = f"expected NAME=NUMBER or NAME=[1,2], not {text!r}"
+        raise argparse.ArgumentTypeError(message) from None
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
-        prog="pm-earlystop", description="Early stopping as a prior, on your own PyMC model."
+        "pm-earlystop", description="Early stopping as a prior, on your own PyMC model."
     )
-    parser.add_argument(
-        "--version", action="version", version=f"%(prog)s {version('pm_earlystop')}"
-    )
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    demo = commands.add_parser(
-        "demo", help="study the diabetes data, and score the stops on held-out rows"
-    )
-    study = commands.add_parser("study", help="study the model in a Python file")
-    report = commands.add_parser("report", help="summarise a saved result, and write its report")
-    study.add_argument(
-        "source",
-        metavar="MODEL.py",
-        type=Path,
-        help="a file that defines `model`; it is run as Python",
-    )
-    report.add_argument(
-        "source", metavar="SAVED.nc", type=Path, help="a file written by --save or pes.save"
-    )
-    for each in (demo, study):
-        each.add_argument(
-            "--method", default="flow", help="flow (default), gd, cg, lbfgs, em or sgd"
-        )
-        each.add_argument(
-            "--stop",
-            type=_stop,
-            default="chi2_adjusted",
-            help="chi2_adjusted (default), chi2, chi2_df, deviance, loo, holdout, "
-            "an iteration, or none",
-        )
-        each.add_argument("--max-iter", type=int, metavar="N", help="the last iteration allowed")
-        each.add_argument(
-            "--seed", type=int, default=1 if each is demo else None, help="makes the run repeatable"
-        )
-        each.add_argument("--save", type=Path, metavar="FILE.nc", help="write the result as netCDF")
-        each.add_argument("--quiet", action="store_true", help="show no progress")
-    study.add_argument(
-        "--shrink", action="append", metavar="NAME", help="a variable to shrink; may be repeated"
-    )
-    for name, words in (
-        ("start", "where a variable starts"),
-        ("held", "a value to hold a variable at"),
-    ):
-        study.add_argument(
-            f"--{name}",
-            action="append",
-            type=_assignment,
-            metavar="NAME=VALUE",
-            help=f"{words}; may be repeated",
-        )
-    study.add_argument(
-        "--potentials", choices=["likelihood", "prior"], help="which side Potentials belong to"
-    )
-    study.add_argument(
-        "--posterior",
-        choices=["exact", "laplace", "nuts"],
-        help="the route to the reference posterior",
-    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {version(__package__)}")
+    command = parser.add_subparsers(dest="command", required=True, metavar="COMMAND").add_parser
+    demo = command("demo", help="study the diabetes data, and score the stops on held-out rows")
+    study = command("study", help="study the model in a Python file")
+    report = command("report", help="summarise a saved result, and write its report")
+    add = report.add_argument
+    add("source", metavar="SAVED.nc", type=Path, help="a file written by --save or pes.save")
+    rules = "chi2_adjusted (default), chi2, chi2_df, deviance, loo, holdout, an iteration, or none"
+    for add, seed in ((demo.add_argument, 1), (study.add_argument, None)):
+        add("--method", default="flow", help="flow (default), gd, cg, lbfgs, em or sgd")
+        add("--stop", type=_stop, default="chi2_adjusted", help=rules)
+        add("--max-iter", type=int, metavar="N", help="the last iteration allowed")
+        add("--seed", type=int, default=seed, help="makes the run repeatable")
+        add("--save", type=Path, metavar="FILE.nc", help="write the result as netCDF")
+        add("--quiet", action="store_true", help="show no progress")
+    add = study.add_argument
+    add("source", metavar="MODEL.py", type=Path, help="a file that defines `model`, run as Python")
+    add("--shrink", action="append", metavar="NAME", help="a variable to shrink; may be repeated")
+    by_name: Any = {"action": "append", "type": _assignment, "metavar": "NAME=VALUE"}
+    add("--start", **by_name, help="where a variable starts; may be repeated")
+    add("--held", **by_name, help="a value to hold a variable at; may be repeated")
+    add("--potentials", choices=["likelihood", "prior"], help="which side Potentials belong to")
+    add("--posterior", choices=["exact", "laplace", "nuts"], help="the reference posterior's route")
     for each in (demo, study, report):
-        default = "; by default SAVED.html" if each is report else ""
-        each.add_argument(
-            "--output", "-o", type=Path, metavar="FILE.html", help=f"write the report{default}"
-        )
+        words = "write the report" + ("; by default SAVED.html" if each is report else "")
+        each.add_argument("--output", "-o", type=Path, metavar="FILE.html", help=words)
         each.add_argument("--json", action="store_true", help="print the summary as JSON")
     return parser
 
@@ -115,9 +79,8 @@ def _load_model(source: Path) -> Any:
     try:
         names = runpy.run_path(str(source))
     except (Exception, SystemExit) as error:
-        lines = [
-            f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(source)
-        ]
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == str(source)]
         where = f"{source}, line {lines[-1]}" if lines else source
         extra = _EXTRAS.get(error.name or "") if isinstance(error, ModuleNotFoundError) else None
         remedy = f". Install the extra pm_earlystop[{extra}]." if extra else ""
@@ -132,28 +95,21 @@ def _load_model(source: Path) -> Any:
 def _held_out_errors(dt: Any, model: Any) -> dict[str, float]:
     """The root mean squared error on the demo's test rows, at each stop and at both ends."""
     test = pes.datasets.diabetes_split()[1]
-    data = {"X": test.drop(columns="y")}
-    fits = {
-        name: pes.predict(pes.fit(model, stop=stop), model, data=data)
-        for name, stop in (("start", 0), ("maximum likelihood", None))
-    }
-    fits |= {
-        str(rule): pes.predict(dt, model, data=data, rule=rule)
-        for rule in dt["stops"]["rule"].to_numpy()
-    }
-    return {
-        name: float(((fit["y"] - test["y"].to_numpy()) ** 2).mean() ** 0.5)
-        for name, fit in fits.items()
-    }
+    data, y = {"X": test.drop(columns="y")}, test["y"].to_numpy()
+    ends = {"start": pes.fit(model, stop=0), "maximum likelihood": pes.fit(model, stop=None)}
+    fits = {name: pes.predict(each, model, data=data) for name, each in ends.items()}
+    for rule in dt["stops"]["rule"].to_numpy():
+        fits[str(rule)] = pes.predict(dt, model, data=data, rule=rule)
+    return {name: float(((fit["y"] - y) ** 2).mean() ** 0.5) for name, fit in fits.items()}
 
 
 def _run(arguments: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
     from .results.tree import check_writable
 
     source, save = getattr(arguments, "source", None), getattr(arguments, "save", None)
-    output = arguments.output or (
-        arguments.source.with_suffix(".html") if arguments.command == "report" else None
-    )
+    output = arguments.output
+    if arguments.command == "report" and not output:
+        output = arguments.source.with_suffix(".html")
     paths = [check_writable(path).resolve() for path in (output, save) if path]
     paths += [source.resolve()] if source else []
     if len(set(paths)) < len(paths):
@@ -162,50 +118,37 @@ def _run(arguments: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
     if arguments.command == "report":
         dt = pes.load(arguments.source)
     else:
-        options = {
-            name: getattr(arguments, name, None)
-            for name in ("shrink", "potentials", "posterior", "max_iter")
-        }
-        options |= {name: dict(getattr(arguments, name, None) or ()) for name in ("start", "held")}
+        given = vars(arguments).get
+        names = ("method", "stop", "max_iter", "shrink", "potentials", "posterior")
+        options: Any = {name: given(name) for name in names}
+        options |= {name: dict(given(name) or ()) for name in ("start", "held")}
         model = _load_model(source) if source else pes.datasets.diabetes_model()
-        dt = pes.study(
-            model,
-            method=arguments.method,
-            stop=arguments.stop,
-            random_seed=arguments.seed,
-            progressbar=not arguments.quiet,
-            **options,
-        )
+        dt = pes.study(model, random_seed=given("seed"), progressbar=not given("quiet"), **options)
         if arguments.command == "demo":
             extra["held_out_rmse"] = _held_out_errors(dt, model)
     if save:
         pes.save(dt, save)
         extra["saved"] = str(save.expanduser().resolve())
     if output:
-        title = {"demo": "Early stopping on the diabetes data"}.get(arguments.command)
-        extra["report"] = str(
-            pes.report(dt, output, title=title or f"Early stopping study: {arguments.source.stem}")
-        )
+        subject = f"study: {source.stem}" if source else "on the diabetes data"
+        extra["report"] = str(pes.report(dt, output, title=f"Early stopping {subject}"))
     return dt, extra
 
 
 def _show(dt: Any, extra: dict[str, Any], as_json: bool) -> None:
-    table, found = pes.summary(dt), pes.findings(dt)
+    table, sentences = pes.summary(dt), pes.findings(dt)
     if as_json:
         rows = json.loads(table.reset_index().to_json(orient="records"))
         head = {"status": dt.attrs["status"], "seed": int(dt.attrs["seed"])}
-        print(json.dumps(head | {"findings": found, "summary": rows} | extra, indent=2))
+        print(json.dumps(head | {"findings": sentences, "summary": rows} | extra, indent=2))
         return
-    print(textwrap.fill(" ".join(found), 96), end="\n\n")
+    print(textwrap.fill(" ".join(sentences), _WIDTH), end="\n\n")
     reference = table.get("reference")
-    unshown = ["reference", "regret_mcse", "p_value_mcse", "reached"] + ["diagnosis"] * (
-        "verdict" in table
+    table = table.drop(
+        columns=["reference", "regret_mcse", "p_value_mcse", "reached"], errors="ignore"
     )
-    print(
-        table.drop(columns=unshown, errors="ignore").to_string(
-            float_format="{:.3g}".format, index_names=False
-        )
-    )
+    table = table.drop(columns="diagnosis") if "verdict" in table else table
+    print(table.to_string(float_format="{:.3g}".format, index_names=False))
     if reference is not None:
         print(f"\nReference posterior: {reference.iloc[0]}")
     if "held_out_rmse" in extra:
@@ -226,9 +169,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         # Only the summary goes to standard output, whatever the model's file or a sampler prints.
         with redirect_stdout(sys.stderr), warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: print(
-                f"warning: {_one_line(message)}", file=sys.stderr
-            )
+            warnings.showwarning = lambda message, *_: print(f"warning: {_one_line(message)}")
             dt, extra = _run(arguments)
         _show(dt, extra, arguments.json)
     except KeyboardInterrupt:

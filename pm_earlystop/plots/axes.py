@@ -1,5 +1,6 @@
 """Axis scales, applied to the data, since ArviZ has log axes on only one of its backends."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,11 +31,8 @@ class Scale:
                 return None
             values = np.arange(np.ceil(low), high + 1e-9, 1 + (high - low > 7))
             return values, [f"{value:.0f}" for value in values]
-        ends = (
-            self.knee * np.sinh(np.array([low, high]) * np.log(10))
-            if self.knee
-            else 10.0 ** np.array([low, high])
-        )
+        ends = np.array([low, high])
+        ends = self.knee * np.sinh(ends * np.log(10)) if self.knee else 10.0**ends
         smallest = np.floor(np.log10(self.knee or ends[0]))
         powers = np.arange(smallest, np.log10(np.abs(ends).max() + 1e-300) + 1)
         if self.knee:
@@ -50,10 +48,7 @@ class Scale:
             values = np.outer(10.0 ** powers[:: powers.size // 7 + 1], multiples).ravel()
         places = self(values)
         inside = (places >= low - 1e-9) & (places <= high + 1e-9)
-        return places[inside], [
-            f"{value:.6g}".replace("e+0", "e").replace("e-0", "e-").replace("e+", "e")
-            for value in values[inside]
-        ]
+        return places[inside], [re.sub(r"e\+?(-?)0?", r"e\1", f"{v:.6g}") for v in values[inside]]
 
 
 LINEAR, LOG = Scale(), Scale(log=True)

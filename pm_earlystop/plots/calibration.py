@@ -6,12 +6,12 @@ import numpy as np
 import xarray as xr
 from arviz_plots import PlotCollection
 
+from ..core.posterior.weights import BAND_LEVELS
 from ..results.tree import require
 from .axes import LOG
-from .canvas import Canvas, PlotOptions
-from .shared import GRAY
+from .canvas import GRAY, Canvas, PlotOptions
 
-_MOST_DOTS = 60
+_MOST_DOTS = 60  # More would hide the interval.
 
 
 def plot_calibration(dt: xr.DataTree, **options: Unpack[PlotOptions]) -> PlotCollection:
@@ -38,51 +38,23 @@ def plot_calibration(dt: xr.DataTree, **options: Unpack[PlotOptions]) -> PlotCol
     rules = data["rule"].to_numpy().tolist()
     canvas = Canvas(2, options, size=(640, 60 + 24 * len(rules)))
     scales = data["prior_scale"].where(data["reached"] & (data["prior_scale"] > 0))
-    for values, label in (
-        (data["regret"], "regret (loss over the path's least)"),
-        (scales, "prior scale"),
-    ):
-        panel = canvas.panel(label, x=LOG)
-        missing = values.isnull().mean("replicate").to_numpy()
+    panels = {"regret (loss over the path's least)": data["regret"], "prior scale": scales}
+    for label, values in panels.items():
+        panel, ends = canvas.panel(label, x=LOG), []
+        missing = zip(rules, values.isnull().mean("replicate").to_numpy(), strict=True)
         rows = panel.rows(
-            [
-                f"{rule} ({share:.0%} off)" if share >= 0.005 else rule
-                for rule, share in zip(rules, missing, strict=True)
-            ]
+            [f"{rule} ({off:.0%} off)".replace(" (0% off)", "") for rule, off in missing]
         )
-        ends = []
         for row, each in zip(rows, values.to_numpy(), strict=True):
             each = each[np.isfinite(each)]
             if each.size == 0:
                 continue
             dots = each[:_MOST_DOTS]
-            panel.points(
-                "replicates",
-                dots,
-                row + np.linspace(-0.28, 0.28, dots.size),
-                size=5,
-                color=GRAY,
-                marker=canvas.markers[0],
-                alpha=0.35,
-                legend="a replicate",
-            )
-            low, middle, high = np.quantile(each, [0.055, 0.5, 0.945])
-            panel.line(
-                "interval",
-                [low, high],
-                [row, row],
-                color=canvas.colors[0],
-                width=2.5,
-                legend="89% of replicates",
-            )
-            panel.points(
-                "median",
-                middle,
-                row,
-                color=canvas.colors[0],
-                marker=canvas.markers[0],
-                legend="median",
-            )
+            heights = row + np.linspace(-0.28, 0.28, dots.size)
+            panel.points("replicates", dots, heights, "a replicate", size=5, color=GRAY, alpha=0.35)
+            low, high = np.quantile(each, BAND_LEVELS)
+            panel.line("interval", [low, high], [row, row], "89% of replicates", width=2.5)
+            panel.points("median", np.median(each), row, "median")
             ends += [low, high]
         if ends:
             panel.limit("x", min(ends) / 1.1, max(ends) * 1.1)

@@ -10,15 +10,16 @@ from typing import Any, TypedDict
 import numpy as np
 import xarray as xr
 from arviz_base import rcParams
-from arviz_base.labels import BaseLabeller
 from arviz_plots import PlotCollection
 
 from ..core.errors import ModelError
 from ..core.linalg.matrices import Array
 from .axes import LINEAR, Scale
 
-_LONGEST_LABEL = 44
-_MOST_POINTS = 400
+GRAY = "#666666"
+_LONGEST_LABEL = 44  # Characters that fit beside a legend's key.
+_MOST_POINTS = 400  # Of a line: about one a pixel.
+_IN_LEGEND = ("color", "linestyle", "width", "marker", "alpha")
 
 
 class PlotOptions(TypedDict, total=False):
@@ -46,10 +47,6 @@ class PlotOptions(TypedDict, total=False):
     figure_kwargs: Mapping[str, Any] | None
 
 
-def labeller_of(options: PlotOptions) -> Any:
-    return options.get("labeller") or BaseLabeller()
-
-
 class Canvas:
     """A grid of panels with one legend. ``size`` is a panel's width and height in dots."""
 
@@ -59,9 +56,8 @@ class Canvas:
         if unknown := sorted(options.keys() - PlotOptions.__optional_keys__):
             raise TypeError(f"Unexpected keyword argument {unknown[0]!r}.")
         collection = options.get("plot_collection")
-        self.backend = options.get("backend") or (
-            collection.backend if collection else rcParams["plot.backend"]
-        )
+        default = collection.backend if collection else rcParams["plot.backend"]
+        self.backend = options.get("backend") or default
         if self.backend not in ("matplotlib", "plotly", "bokeh", "none"):
             raise ModelError(
                 f'backend must be "matplotlib", "plotly", "bokeh" or "none", not {self.backend!r}.'
@@ -79,10 +75,8 @@ class Canvas:
             figure = dict(options.get("figure_kwargs") or {})
             if "figsize" not in figure:
                 inches = self.backend == "matplotlib"
-                figure |= {
-                    "figsize": np.divide(dots, 100) if inches else dots,
-                    "figsize_units": "inches" if inches else "dots",
-                }
+                figure["figsize"] = np.divide(dots, 100) if inches else dots
+                figure["figsize_units"] = "inches" if inches else "dots"
             if self.backend == "matplotlib":
                 figure.setdefault("layout", "constrained")
             panels = xr.Dataset({"panels": ("panel", np.zeros(count))}, {"panel": np.arange(count)})
@@ -99,9 +93,8 @@ class Canvas:
         self.artists: dict[str, list[Any]] = defaultdict(list)
         self.entries: dict[str, dict[str, Any]] = {}
         self.panels: list[Panel] = []
-        self.colors = list(self.draw.get_default_aes("color", 10))
-        self.dashes = list(self.draw.get_default_aes("linestyle", 4))
-        self.markers = list(self.draw.get_default_aes("marker", 6))
+        lengths = {"color": 10, "linestyle": 4, "marker": 6}
+        self.cycles = {key: list(self.draw.get_default_aes(key, n)) for key, n in lengths.items()}
 
     def literal(self, label: str) -> str:
         """``label`` in a form that the backend will not read as markup or mathematics."""
@@ -117,72 +110,48 @@ class Canvas:
         self,
         xlabel: str = "",
         ylabel: str = "",
-        title: str = "",
         x: Scale = LINEAR,
         y: Scale = LINEAR,
+        title: str = "",
     ) -> "Panel":
         panel = Panel(self, self.targets[len(self.panels)], x, y)
         self.panels.append(panel)
+        small: Any = {"size": 10 if self.backend == "matplotlib" else 13}
         for visual, label in (("xlabel", xlabel), ("ylabel", ylabel), ("title", title)):
             if label:
-                size: dict[str, Any] = (
-                    {"size": 10 if self.backend == "matplotlib" else 13}
-                    if visual == "title"
-                    else {}
-                )
-                panel.add(visual, getattr(self.draw, visual), self.literal(label), **size)
+                style = small if visual == "title" else {}
+                panel.add(visual, getattr(self.draw, visual), self.literal(label), **style)
         return panel
 
     def finish(self) -> PlotCollection:
         for panel in self.panels:
             panel.finish()
         for visual, artists in self.artists.items():
-            held = np.empty(len(artists), object)
-            for i, artist in enumerate(artists):
-                held[i] = artist
+            held = np.fromiter(artists, object, len(artists))
             self.collection.viz[visual] = xr.Dataset({"artists": (f"{visual}_index", held)})
         if self.entries and self.fresh and self.visuals.get("legend") is not False:
             self._legend()
         return self.collection
 
     def _legend(self) -> None:
-        wide = max(map(len, self.entries)) > 26
-        styles = list(self.entries.values())
-        placements: dict[str, dict[str, Any]] = {
-            "matplotlib": {
-                "loc": "outside lower center",
-                "ncols": 2 if wide else min(len(styles), 4 - (len(styles) > 4)),
-                "frameon": False,
-                "fontsize": 9,
-            },
-            "plotly": {
-                "legend_orientation": "h",
-                "legend_y": -0.25 / -(-len(self.panels) // self.columns),
-            },
-            "bokeh": {
-                "side": "below",
-                "legend_target": divmod(len(self.panels) - 1, self.columns),
-                "ncols": 1 if self.columns > 1 else 2,
-            },
-        }
-        placement = placements.get(self.backend, {})
-        if self.backend != "matplotlib":
-            styles = [
-                {k: v for k, v in style.items() if k in ("color", "linestyle", "width")}
-                for style in styles
-            ]
-            styles = [
-                s | {"linestyle": self.dashes[0]} if s.get("linestyle") == "none" else s
-                for s in styles
-            ]
+        styles, placement = list(self.entries.values()), dict[str, Any]()
+        if self.backend == "matplotlib":
+            wide = max(map(len, self.entries)) > 26
+            placement = {"loc": "outside lower center", "frameon": False, "fontsize": 9}
+            placement["ncols"] = 2 if wide else min(len(styles), 4 - (len(styles) > 4))
+        else:
+            styles = [{k: v for k, v in s.items() if k not in ("marker", "alpha")} for s in styles]
+            solid = {"linestyle": self.cycles["linestyle"][0]}
+            styles = [s | solid if s.get("linestyle") == "none" else s for s in styles]
+        row, column = divmod(len(self.panels) - 1, self.columns)
+        if self.backend == "plotly":
+            placement = {"legend_orientation": "h", "legend_y": -0.25 / (row + 1)}
+        elif self.backend == "bokeh":
+            placement = {"side": "below", "legend_target": (row, column)}
+            placement["ncols"] = 1 if self.columns > 1 else 2
         labels = [self.literal(label) for label in self.entries]
-        self.draw.legend(
-            self.collection,
-            styles,
-            labels,
-            update_visuals=False,
-            **placement | self.visuals.get("legend", {}),
-        )
+        placement |= self.visuals.get("legend", {})
+        self.draw.legend(self.collection, styles, labels, update_visuals=False, **placement)
 
 
 def shortened(label: str, most: int = _LONGEST_LABEL) -> str:
@@ -190,7 +159,10 @@ def shortened(label: str, most: int = _LONGEST_LABEL) -> str:
 
 
 class Panel:
-    """One set of axes. Coordinates are given untransformed."""
+    """One set of axes. Coordinates are given untransformed.
+
+    A colour, line style or marker may be given as its place in the backend's cycle.
+    """
 
     def __init__(self, canvas: Canvas, target: Any, x: Scale, y: Scale) -> None:
         self.canvas, self.target, self.draw = canvas, target, canvas.draw
@@ -204,14 +176,13 @@ class Panel:
         own = self.canvas.visuals.get(visual, {})
         if own is False:
             return
+        for key, cycle in self.canvas.cycles.items():
+            if isinstance(style.get(key), int):
+                style[key] = cycle[style[key] % len(cycle)]
         style |= {} if own is True else own
         self.canvas.artists[visual].append(function(*arguments, self.target, **style))
         if legend:
-            entry = {
-                k: v
-                for k, v in style.items()
-                if k in ("color", "linestyle", "width", "marker", "alpha")
-            }
+            entry = {key: value for key, value in style.items() if key in _IN_LEGEND}
             if function is self.draw.fill_between_y:
                 entry["width"] = 8
             if function is self.draw.scatter:
@@ -233,107 +204,83 @@ class Panel:
             kept = kept[np.unique(picks.clip(0, kept.size - 1))]
         return [column[kept] for column in columns]
 
-    def line(self, visual: str, x: Any, y: Any, **style: Any) -> None:
+    def line(self, visual: str, x: Any, y: Any, legend: str = "", **style: Any) -> None:
         """A line, or a marker where there is only one point."""
-        placed = self._series(x, y)
+        placed, style = self._series(x, y), {"color": 0, "width": 2} | style
         if placed[0].size == 1:
-            self.points(visual, x, y, color=style["color"], legend=style.get("legend", ""))
+            self.points(visual, x, y, legend, color=style["color"])
         elif placed[0].size:
-            self.add(visual, self.draw.line, *placed, **style)
+            self.add(visual, self.draw.line, *placed, legend=legend, **style)
 
-    def band(
-        self, visual: str, x: Any, lower: Any, upper: Any, color: Any, legend: str = ""
-    ) -> None:
-        placed = self._series(x, lower, upper)
-        if placed[0].size == 1:
-            self.add(
-                visual,
-                self.draw.line,
-                np.repeat(placed[0], 2),
-                np.concatenate(placed[1:]),
-                color=color,
-                alpha=0.3,
-                width=8,
-                legend=legend,
-            )
-        elif placed[0].size:
-            self.add(
-                visual, self.draw.fill_between_y, *placed, color=color, alpha=0.2, legend=legend
-            )
+    def guide(self, visual: str, x: Any, y: Any, legend: str, linestyle: int = 1) -> None:
+        """A line to compare with."""
+        self.line(visual, x, y, legend, color=GRAY, linestyle=linestyle, width=1.5)
 
-    def points(self, visual: str, x: Any, y: Any, size: float = 36, **style: Any) -> None:
+    def band(self, visual: str, x: Any, lower: Any, upper: Any, legend: str, color: int) -> None:
+        along, *ends = self._series(x, lower, upper)
+        style: Any = {"color": color, "legend": legend}
+        if along.size == 1:
+            bar = np.repeat(along, 2), np.concatenate(ends)
+            self.add(visual, self.draw.line, *bar, alpha=0.3, width=8, **style)
+        elif along.size:
+            self.add(visual, self.draw.fill_between_y, along, *ends, alpha=0.2, **style)
+
+    def points(self, visual: str, x: Any, y: Any, legend: str, **style: Any) -> None:
+        """Markers, whose ``size`` is Matplotlib's."""
         across, up = np.broadcast_arrays(self._on("x", x), self._on("y", y))
-        kept = np.isfinite(across + up)
-        size = (
-            np.sqrt(size) * 1.3
-            if self.canvas.backend == "bokeh"
-            else size * (1.7 if self.canvas.backend == "plotly" else 1)
-        )
-        if kept.any():
-            self.add(visual, self.draw.scatter, across[kept], up[kept], size=size, **style)
+        area = style.get("size", 36)
+        size = {"bokeh": 1.3 * np.sqrt(area), "plotly": 1.7 * area}.get(self.canvas.backend, area)
+        if (kept := np.isfinite(across + up)).any():
+            style = {"color": 0, "marker": 0} | style | {"size": size, "legend": legend}
+            self.add(visual, self.draw.scatter, across[kept], up[kept], **style)
 
-    def rule(self, visual: str, axis: str, value: float, **style: Any) -> None:
+    def rule(self, visual: str, axis: str, value: Any, legend: str = "", **style: Any) -> None:
         """A line across the panel, at ``value`` on ``axis``."""
-        place = self._on(axis, value)[0]
+        place, function = self._on(axis, value)[0], {"x": self.draw.vline, "y": self.draw.hline}
+        if self.canvas.backend == "plotly":
+            style["exclude_empty_subplots"] = False
         if np.isfinite(place):
-            extra: dict[str, Any] = (
-                {"exclude_empty_subplots": False} if self.canvas.backend == "plotly" else {}
-            )
-            self.add(
-                visual, self.draw.vline if axis == "x" else self.draw.hline, place, **style, **extra
-            )
+            style = {"color": GRAY, "linestyle": 1} | style
+            self.add(visual, function[axis], place, legend=legend, **style)
 
     def rows(self, labels: Sequence[str]) -> Array:
         """Label the vertical axis with categories, first on top, and return their places."""
         places = np.arange(len(labels))[::-1].astype(float)
         size = 9 if self.canvas.backend == "matplotlib" else 11
-        self.draw.yticks(
-            places,
-            [self.canvas.literal(shortened(each, 30)) for each in labels],
-            self.target,
-            size=size,
-        )
+        labels = [self.canvas.literal(shortened(each, 30)) for each in labels]
+        self.draw.yticks(places, labels, self.target, size=size)
         self.limits["y"] = np.array([-0.6, len(labels) - 0.4])
         return places
 
-    def limit(self, axis: str, low: float, high: float) -> None:
+    def limit(self, axis: str, low: Any, high: Any) -> None:
         ends = self.scales[axis]([low, high])
         if np.isfinite(ends).all() and ends[1] > ends[0]:
             self.limits[axis] = ends + 0.04 * np.ptp(ends) * np.array([-1, 1])
 
-    def image(
-        self, visual: str, pixels: Array, low: float, high: float, diverging: bool = False
-    ) -> None:
-        """ArviZ has no image visual, so each backend's own is used."""
-        backend, target = self.canvas.backend, self.target
+    def image(self, visual: str, pixels: Array, low: float, high: float, diverging: bool) -> None:
+        """A picture. ArviZ has no image visual, so each backend's own is used."""
+        backend, target, colors = (
+            self.canvas.backend,
+            self.target,
+            "RdBu_r" if diverging else "gray",
+        )
         if backend == "matplotlib":
-            artist = target.imshow(
-                pixels, vmin=low, vmax=high, cmap="RdBu_r" if diverging else "gray"
-            )
+            artist = target.imshow(pixels, vmin=low, vmax=high, cmap=colors)
             target.set(xticks=[], yticks=[])
         elif backend == "plotly":
             heatmap = import_module("plotly.graph_objects").Heatmap
             artist = heatmap(
-                z=pixels[::-1],
-                zmin=low,
-                zmax=high,
-                colorscale="RdBu_r" if diverging else "gray",
-                showscale=False,
+                z=pixels[::-1], zmin=low, zmax=high, colorscale=colors, showscale=False
             )
             target.add_trace(artist)
             target.update_xaxes(visible=False)
             target.update_yaxes(visible=False)
         elif backend == "bokeh":
-            mapper = import_module("bokeh.models").LinearColorMapper(
-                "RdBu11" if diverging else "Greys256", low=low, high=high
-            )
+            palette = "RdBu11" if diverging else "Greys256"
+            mapper = import_module("bokeh.models").LinearColorMapper(palette, low=low, high=high)
+            height, width = pixels.shape
             artist = target.image(
-                [pixels[::-1]],
-                x=0,
-                y=0,
-                dw=pixels.shape[1],
-                dh=pixels.shape[0],
-                color_mapper=mapper,
+                [pixels[::-1]], x=0, y=0, dw=width, dh=height, color_mapper=mapper
             )
             target.axis.visible = target.grid.visible = False
         else:

@@ -8,7 +8,7 @@ from arviz_plots import PlotCollection
 from ..results.tree import require
 from .axes import iteration_scale, positive_scale
 from .canvas import Canvas, PlotOptions
-from .shared import GRAY, mark_stops
+from .shared import mark_stops
 
 
 def plot_equivalence(dt: xr.DataTree, **options: Unpack[PlotOptions]) -> PlotCollection:
@@ -34,19 +34,11 @@ def plot_equivalence(dt: xr.DataTree, **options: Unpack[PlotOptions]) -> PlotCol
     panel = canvas.panel("", "prior scale", x=along, y=positive_scale(theory))
     # Once the fit has converged, every wide prior matches and the best scale means nothing.
     matched = match["prior_scale"].where(match["prior_scale"] <= 100 * theory)
-    panel.line("matched", steps, matched, color=canvas.colors[0], width=2, legend="best match")
-    panel.line(
-        "theory",
-        steps,
-        theory,
-        color=GRAY,
-        linestyle=canvas.dashes[1],
-        legend="square root of time",
-    )
-    panel.limit("x", 0, float(steps.max()))
-    mark_stops(panel, dt)
-    panel = canvas.panel("iteration", "distance (posterior sds)", x=along)
-    panel.line("distance", steps, match["distance"], color=canvas.colors[0], width=2)
-    panel.limit("x", 0, float(steps.max()))
-    mark_stops(panel, dt)
+    panel.line("matched", steps, matched, "best match")
+    panel.guide("theory", steps, theory, "square root of time")
+    distance = canvas.panel("iteration", "distance (posterior sds)", along)
+    distance.line("distance", steps, match["distance"])
+    for each in (panel, distance):
+        each.limit("x", 0, steps.max())
+        mark_stops(each, dt)
     return canvas.finish()

@@ -8,7 +8,7 @@ from arviz_plots import PlotCollection
 from ..results.tree import require
 from .axes import iteration_scale, positive_scale
 from .canvas import Canvas, PlotOptions
-from .shared import GRAY, mark_stops
+from .shared import mark_stops
 
 
 def plot_error(dt: xr.DataTree, **options: Unpack[PlotOptions]) -> PlotCollection:
@@ -34,25 +34,14 @@ def plot_error(dt: xr.DataTree, **options: Unpack[PlotOptions]) -> PlotCollectio
     require(dt, "true_error" if simulated else "error_curve")
     curve = dt["true_error" if simulated else "error_curve"]
     canvas, steps = Canvas(1, options, size=(640, 340)), curve["iteration"]
-    panel = canvas.panel(
-        "iteration",
-        "error (KL divergence, nats)",
-        x=iteration_scale(steps),
-        y=positive_scale(curve["mean"]),
-    )
+    scales = iteration_scale(steps), positive_scale(curve["mean"])
+    panel = canvas.panel("iteration", "error (KL divergence, nats)", *scales)
     lower = curve["lower"].clip(min=1e-3 * curve["mean"])
-    panel.band("band", steps, lower, curve["upper"], canvas.colors[0], "89% band")
+    panel.band("band", steps, lower, curve["upper"], "89% band", color=0)
     label = "mean over replicates" if simulated else "posterior mean"
-    panel.line("mean", steps, curve["mean"], color=canvas.colors[0], width=2, legend=label)
+    panel.line("mean", steps, curve["mean"], label)
     if "true" in curve:
-        panel.line(
-            "true",
-            steps,
-            curve["true"],
-            color=GRAY,
-            linestyle=canvas.dashes[1],
-            legend="true error",
-        )
+        panel.guide("true", steps, curve["true"], "true error")
     if not simulated:
         mark_stops(panel, dt)
     return canvas.finish()

@@ -8,11 +8,13 @@ from arviz_plots import PlotCollection
 
 from ..core.errors import ModelError
 from ..core.linalg.matrices import Array
+from ..results.labels import frame_of
 from ..results.tree import require
-from .canvas import Canvas, PlotOptions
-from .shared import GRAY
+from .canvas import GRAY, Canvas, PlotOptions
+from .shared import matched_modes
 
-_MOST_PIXELS = 256
+_MOST_PIXELS = 256  # Along a side: more than a panel has.
+_GREY_RANGE = (0.001, 0.999)  # Quantiles, so that a few bright pixels do not darken the rest.
 
 
 def plot_images(
@@ -58,72 +60,37 @@ def plot_images(
     if name not in dt["iterates"].data_vars or not 1 <= dt["estimate"][name].ndim <= 3:
         raise ModelError(f"var_name must name a variable of 1 to 3 dimensions; got {name!r}.")
     views = _views(dt, name)
-    shown = [view for view in views if residuals and view[0] in group["view"]]
-    canvas = Canvas(
-        1 + len(views) + len(shown), options, columns=4 if shown else 3, size=(175, 190)
-    )
-    limits = np.quantile(dt["estimate"][name], [0.001, 0.999])
+    shown = [key for key in views if residuals and key in group["view"]]
+    canvas = Canvas(1 + len(views) + len(shown), options, 4 if shown else 3, size=(175, 190))
+    limits = np.quantile(dt["estimate"][name], _GREY_RANGE)
     _draw(canvas, "image", "data", group["data"].to_numpy(), None)
-    for key, title, pixels in views:
-        _draw(canvas, "image", title, pixels, limits)
-        if any(key == view[0] for view in shown):
-            _draw(
-                canvas,
-                "residual",
-                "its residuals",
-                group["residual"].sel(view=key).to_numpy(),
-                (-3, 3),
-            )
+    for key, (title, image) in views.items():
+        _draw(canvas, "image", title, image.to_numpy(), limits)
+        if key in shown:
+            residual = group["residual"].sel(view=key).to_numpy()
+            _draw(canvas, "residual", "its residuals", residual, (-3, 3))
     return canvas.finish()
 
 
-def _views(dt: xr.DataTree, name: str) -> list[tuple[str, str, Array]]:
-    """Each picture's key among the residuals, its title and its pixels."""
-    iterates, stops = dt["iterates"][name], dt["stops"].to_dataset().to_dataframe()
-    views = [("start", "start", dt["start"][name].to_numpy())]
-    for iteration, rules in stops[stops["reached"]].groupby("iteration", sort=False):
-        views.append(
-            (
-                f"iteration {iteration}",
-                f"{rules.index[0]}: {iteration}",
-                iterates.sel(iteration=iteration).to_numpy(),
-            )
-        )
+def _views(dt: xr.DataTree, name: str) -> dict[str, tuple[str, xr.DataArray]]:
+    """Each picture's title and pixels, by its key among the residuals."""
+    iterates, views = dt["iterates"][name], {"start": ("start", dt["start"][name])}
+    for rule, at in frame_of(dt["stops"]).query("reached")["iteration"].items():
+        views.setdefault(f"iteration {at}", (f"{rule}: {at}", iterates.sel(iteration=at)))
     if "comparison" in dt.children and name in dt["map_estimates"]:
-        scale = dt["comparison"]["prior_scale"].sel(iteration=dt.attrs["iteration"]).item()
-        views.append(
-            (
-                "map",
-                f"MAP, scale {scale:.3g}",
-                dt["map_estimates"][name].sel(prior_scale=scale).to_numpy(),
-            )
-        )
+        mode = matched_modes(dt, iteration=dt.attrs["iteration"])[name]
+        views["map"] = f"MAP, scale {mode['prior_scale'].item():.3g}", mode
     last = int(iterates["iteration"][-1])
-    if last not in stops["iteration"][stops["reached"]].to_numpy():
-        views.append(
-            (f"iteration {last}", f"last iterate: {last}", iterates.sel(iteration=last).to_numpy())
-        )
+    views.setdefault(f"iteration {last}", (f"last iterate: {last}", iterates[-1]))
     return views
 
 
 def _draw(canvas: Canvas, visual: str, title: str, pixels: Array, limits: Any) -> None:
-    panel = canvas.panel(title=title)
+    panel, signed = canvas.panel(title=title), visual == "residual"
     if pixels.ndim == 1:
-        panel.line(
-            visual,
-            np.arange(pixels.size),
-            pixels,
-            color=GRAY if visual == "residual" else canvas.colors[0],
-            width=1,
-        )
+        panel.line(visual, np.arange(pixels.size), pixels, color=GRAY if signed else 0, width=1)
         return
     pixels = pixels[len(pixels) // 2] if pixels.ndim == 3 else pixels
     stride = -(-max(pixels.shape) // _MOST_PIXELS)
-    low, high = np.nanquantile(pixels, [0.001, 0.999]) if limits is None else limits
-    panel.image(
-        visual,
-        pixels[::stride, ::stride],
-        low,
-        max(high, low + 1e-12),
-        diverging=visual == "residual",
-    )
+    low, high = np.nanquantile(pixels, _GREY_RANGE) if limits is None else limits
+    panel.image(visual, pixels[::stride, ::stride], low, max(high, low + 1e-12), signed)

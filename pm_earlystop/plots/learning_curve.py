@@ -5,6 +5,7 @@ from typing import Unpack
 import xarray as xr
 from arviz_plots import PlotCollection
 
+from ..core.posterior.weights import BAND_LEVELS
 from ..results.tree import require
 from .axes import LOG
 from .canvas import Canvas, PlotOptions
@@ -32,27 +33,19 @@ def plot_learning_curve(dt: xr.DataTree, **options: Unpack[PlotOptions]) -> Plot
     """
     require(dt, "learning_curve")
     curve = dt["learning_curve"].to_dataset()[["train_loss", "test_loss"]].dropna("size", how="all")
-    low, middle, high = (curve.quantile(level, "repeat") for level in (0.055, 0.5, 0.945))
+    middle, low, high = (curve.quantile(level, "repeat") for level in (0.5, *BAND_LEVELS))
     floor = float(low.to_dataarray().min())
     tame = float(high.sel(estimator=["early_stop", "map"]).to_dataarray().max())
     top = min(float(high.to_dataarray().max()), floor + 2.5 * (tame - floor))
     canvas, sizes = Canvas(1, options, size=(640, 360)), curve["size"]
     panel = canvas.panel("training rows", "loss (nats a row)", x=LOG)
-    for color, name in zip((canvas.colors[2], *canvas.colors), _NAMES, strict=False):
-        for visual, dash in (("test", 0), ("train", 1)):
+    for color, name in zip((2, 0, 1), _NAMES, strict=True):
+        for dash, part in enumerate(("test", "train")):
             lower, median, upper = (
-                each[f"{visual}_loss"].sel(estimator=name) for each in (low, middle, high)
+                q[f"{part}_loss"].sel(estimator=name) for q in (low, middle, high)
             )
-            panel.band("band", sizes, lower, upper, color)
-            panel.line(
-                visual,
-                sizes,
-                median,
-                color=color,
-                width=2 - dash / 2,
-                linestyle=canvas.dashes[dash],
-                legend=f"{_NAMES[name]}, {visual}"
-                + (" (above the plot)" if median.min() > top else ""),
-            )
+            label = f"{_NAMES[name]}, {part}{' (above the plot)' if median.min() > top else ''}"
+            panel.band("band", sizes, lower, upper, "", color)
+            panel.line(part, sizes, median, label, color=color, width=2 - dash / 2, linestyle=dash)
     panel.limit("y", floor, top)
     return canvas.finish()

@@ -8,8 +8,8 @@ from arviz_plots import PlotCollection
 
 from ..results.tree import require
 from .axes import iteration_scale
-from .canvas import Canvas, PlotOptions, labeller_of, shortened
-from .shared import mark_stops, most_moved
+from .canvas import Canvas, PlotOptions, shortened
+from .shared import mark_stops, matched_modes, most_moved
 
 
 def plot_path(
@@ -42,34 +42,16 @@ def plot_path(
     >>> figure = pes.plot_path(dt, coords={"term": ["bmi", "age"]})
     """
     require(dt, "iterates")
-    elements, _ = most_moved(dt, var_names, filter_vars, coords, max_elements, labeller_of(options))
+    elements, _ = most_moved(dt, var_names, filter_vars, coords, max_elements, options)
     canvas = Canvas(len(elements), options, columns=2, size=(320, 180))
-    steps, modes = dt["iterates"]["iteration"], None
-    if "comparison" in dt.children:
-        modes = (
-            dt["map_estimates"]
-            .to_dataset()
-            .sel(prior_scale=dt["comparison"]["prior_scale"].to_numpy(), method="nearest")
-        )
+    steps = dt["iterates"]["iteration"]
+    modes = matched_modes(dt) if "comparison" in dt.children else xr.Dataset()
     for i, element in enumerate(elements):
-        bottom = i >= len(elements) - canvas.columns
-        panel = canvas.panel(
-            "iteration" * bottom, title=shortened(element.label, 36), x=iteration_scale(steps)
-        )
-        panel.line(
-            "iterates",
-            steps,
-            element.of(dt["iterates"]),
-            color=canvas.colors[0],
-            width=2,
-            legend="iterate",
-        )
-        if modes is not None and {element.name, f"{element.name}_"} & set(modes.data_vars):
-            style = {
-                "color": canvas.colors[1],
-                "linestyle": canvas.dashes[1],
-                "legend": "MAP at the matched scale",
-            }
-            panel.line("map", dt["comparison"]["iteration"], element.of(modes), **style)
+        label = "iteration" if i >= len(elements) - canvas.columns else ""
+        panel = canvas.panel(label, title=shortened(element.label, 36), x=iteration_scale(steps))
+        panel.line("iterates", steps, element.of(dt["iterates"]), "iterate")
+        if {element.name, f"{element.name}_"} & set(modes.data_vars):
+            matched = dt["comparison"]["iteration"], element.of(modes)
+            panel.line("map", *matched, "MAP at the matched scale", color=1, linestyle=1, width=1.5)
         mark_stops(panel, dt, only_chosen=True)
     return canvas.finish()

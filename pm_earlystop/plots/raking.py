@@ -8,8 +8,7 @@ from arviz_plots import PlotCollection
 from ..core.errors import ModelError
 from ..results.tree import require
 from .axes import LOG
-from .canvas import Canvas, PlotOptions
-from .shared import GRAY
+from .canvas import GRAY, Canvas, PlotOptions
 
 
 def plot_raking(dt: xr.DataTree, **options: Unpack[PlotOptions]) -> PlotCollection:
@@ -37,16 +36,9 @@ def plot_raking(dt: xr.DataTree, **options: Unpack[PlotOptions]) -> PlotCollecti
     effect, error = stats["design_effect"], stats["margin_error"].clip(min=1e-12)
     canvas = Canvas(1, options, size=(640, 320))
     panel = canvas.panel("design effect", "worst relative margin error", y=LOG)
-    panel.line("path", effect, error, color=canvas.colors[0], width=2, legend="iterates")
-    panel.points("start", effect[0], error[0], color=GRAY, marker=canvas.markers[5], legend="start")
-    at = {"iteration": dt.attrs["iteration"]}
-    label = f"{dt.attrs['status'].replace('_', ' ')}: {dt.attrs['iteration']:,}"
-    panel.points(
-        "stop",
-        effect.sel(at),
-        error.sel(at),
-        color=canvas.colors[2],
-        marker=canvas.markers[0],
-        legend=label,
-    )
+    panel.line("path", effect, error, "iterates")
+    panel.points("start", effect[0], error[0], "start", color=GRAY, marker=5)
+    at = dt.attrs["iteration"]
+    label = f"{dt.attrs['status'].replace('_', ' ')}: {at:,}"
+    panel.points("stop", effect.sel(iteration=at), error.sel(iteration=at), label, color=2)
     return canvas.finish()

@@ -11,7 +11,6 @@ from ..core.errors import ModelError
 from ..results.tree import require
 from .axes import LINEAR, LOG
 from .canvas import Canvas, Panel, PlotOptions, shortened
-from .shared import GRAY
 
 _SWEEPS = {
     "scale": ("prior_scale", None),
@@ -61,92 +60,49 @@ def plot_sensitivity(
     canvas = Canvas(len(chosen), options, columns=2, size=(320, 180))
     for i, index in enumerate(chosen):
         one = data.isel(quantity=index)
-        label = along.replace("_", " ") * (numeric and i >= len(chosen) - canvas.columns)
-        panel = canvas.panel(
-            label, title=shortened(one["quantity"].item(), 36), x=LOG if numeric else LINEAR
-        )
+        label = along.replace("_", " ") if numeric and i >= len(chosen) - canvas.columns else ""
+        title = shortened(one["quantity"].item(), 36)
+        panel = canvas.panel(label, title=title, x=LOG if numeric else LINEAR)
         shown = one.where(one["reliable"])
         if not numeric:
             _intervals(panel, shown, along)
             continue
-        parts = (
-            [("posterior mean", shown)]
-            if split is None
-            else [(str(n), shown.sel({split: n})) for n in one[split].to_numpy()[:6]]
-        )
-        for color, (name, part) in zip(canvas.colors, parts, strict=False):
-            panel.band(
-                "band",
-                part[along],
-                part["lower"],
-                part["upper"],
-                color,
-                "89% interval" * (split is None),
-            )
-            panel.line(
-                "mean", part[along], part["mean"], color=color, width=2, legend=shortened(name)
-            )
-        panel.rule("own", "x", 1.0, color=GRAY, linestyle=canvas.dashes[1], legend="your own model")
-        if (
-            shown["lower"].min() < 0.3 * shown["upper"].max()
-            and shown["upper"].max() > 0.3 * shown["lower"].min()
-        ):
-            panel.rule("zero", "y", 0.0, color=GRAY, width=0.8)
+        parts, interval = {"posterior mean": shown}, "" if split else "89% interval"
+        if split:
+            parts = {str(name): shown.sel({split: name}) for name in one[split].to_numpy()[:6]}
+        for color, (name, part) in enumerate(parts.items()):
+            panel.band("band", part[along], part["lower"], part["upper"], interval, color)
+            panel.line("mean", part[along], part["mean"], shortened(name), color=color)
+        panel.rule("own", "x", 1.0, "your own model")
+        low, high = shown["lower"].min(), shown["upper"].max()
+        if low < 0.3 * high and high > 0.3 * low:
+            panel.rule("zero", "y", 0.0, linestyle=0, width=0.8)
         if sweep == "scale":
-            tipping = float(one["interval_tipping_scale"])
-            panel.rule(
-                "tipping",
-                "x",
-                tipping,
-                color=canvas.colors[2],
-                linestyle=canvas.dashes[2],
-                legend="interval reaches zero",
-            )
+            tipping = one["interval_tipping_scale"]
+            panel.rule("tipping", "x", tipping, "interval reaches zero", color=2, linestyle=2)
     return canvas.finish()
 
 
 def _intervals(panel: Panel, data: xr.Dataset, along: str) -> None:
-    canvas, rows = panel.canvas, panel.rows(data[along].to_numpy().tolist())
-    for row, low, high in zip(
-        rows, data["lower"].to_numpy(), data["upper"].to_numpy(), strict=True
-    ):
-        panel.line(
-            "band", [low, high], [row, row], color=canvas.colors[0], width=2, legend="89% interval"
-        )
-    panel.points(
-        "mean",
-        data["mean"],
-        rows,
-        color=canvas.colors[0],
-        marker=canvas.markers[0],
-        legend="posterior mean",
-    )
+    rows = panel.rows(data[along].to_numpy().tolist())
+    for row, ends in zip(rows, np.c_[data["lower"], data["upper"]], strict=True):
+        panel.line("band", ends, [row, row], "89% interval")
+    panel.points("mean", data["mean"], rows, "posterior mean")
     if "estimate" in data:
-        panel.points(
-            "estimate",
-            data["estimate"],
-            rows,
-            color=canvas.colors[1],
-            marker=canvas.markers[3],
-            legend="stopped fit",
-        )
+        panel.points("estimate", data["estimate"], rows, "stopped fit", color=1, marker=3)
 
 
 def _chosen(data: xr.Dataset, var_names: str | Sequence[str] | None) -> list[int]:
     labels = data["quantity"].to_numpy().tolist()
+    wanted = list(range(len(labels)))
     if var_names is not None:
         names = [var_names] if isinstance(var_names, str) else var_names
-        found = [
-            [i for i, label in enumerate(labels) if label == n or label.startswith(f"{n}[")]
-            for n in names
-        ]
-        if not (found and all(found)):
+        matches = [[i for i in wanted if f"{labels[i]}[".startswith(f"{n}[")] for n in names]
+        if not (matches and all(matches)):
             raise ModelError(f"var_names must name quantities of the study, such as {labels[:3]}.")
-        if all(len(each) == 1 for each in found):
-            return [each[0] for each in found]
-        wanted = [i for each in found for i in each]
-    else:
-        wanted = list(range(len(labels)))
+        wanted = [i for each in matches for i in each]
+        if len(wanted) == len(names):
+            return wanted
     own = data.sel(prior_scale=1.0)
     size = np.nan_to_num(np.abs(own["mean"] / own["sd"]).to_numpy())
     robust = [each.startswith("robust") for each in data["diagnosis"].to_numpy()]

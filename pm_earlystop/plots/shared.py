@@ -6,35 +6,31 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from arviz_plots.plots.utils import process_group_variables_coords
+from arviz_base.labels import BaseLabeller
+from arviz_plots.plots.utils import process_group_variables_coords as select
 
 from ..core.errors import ModelError
-from .canvas import Panel
-
-GRAY = "#666666"
+from ..results.labels import frame_of
+from .canvas import GRAY, Panel, PlotOptions
 
 
 def mark_stops(panel: Panel, dt: xr.DataTree, only_chosen: bool = False) -> None:
     """A vertical line at each stop. Rules that stop together share a line and a label."""
     if "stops" not in dt.children:
         return
-    stops = dt["stops"].to_dataset().to_dataframe()
-    stops = stops.iloc[:1] if only_chosen else stops
-    canvas = panel.canvas
-    for i, (iteration, rules) in enumerate(
-        stops[stops["reached"]].groupby("iteration", sort=False)
-    ):
-        chosen = dt.attrs["rule"] in rules.index
-        style = {
-            "color": canvas.colors[(i + 2) % 10],
-            "linestyle": canvas.dashes[0 if chosen else 1 + i % 3],
-        }
+    stops = frame_of(dt["stops"]).iloc[: 1 if only_chosen else None]
+    for i, (iteration, rules) in enumerate(stops.query("reached").groupby("iteration", sort=False)):
+        dash = 0 if dt.attrs["rule"] in rules.index else 1 + i % 3
         label = f"{', '.join(rules.index)}: {iteration:,}"
-        panel.rule("stops", "x", float(iteration), legend=label, width=1.6, **style)
-    if not stops["reached"].all():
-        canvas.entries.setdefault(
-            f"not reached: {', '.join(stops.index[~stops['reached']])}", {"color": GRAY, "width": 0}
-        )
+        panel.rule("stops", "x", iteration, label, width=1.6, color=i + 2, linestyle=dash)
+    if missed := ", ".join(stops.index[~stops["reached"]]):
+        panel.canvas.entries.setdefault(f"not reached: {missed}", {"color": GRAY, "width": 0})
+
+
+def matched_modes(dt: xr.DataTree, **iteration: Any) -> xr.Dataset:
+    """The mode that matches each compared iterate, or one ``iteration``."""
+    scales = dt["comparison"]["prior_scale"].sel(iteration).to_numpy()
+    return dt["map_estimates"].to_dataset().sel(prior_scale=scales, method="nearest")
 
 
 @dataclass(frozen=True)
@@ -57,7 +53,7 @@ def most_moved(
     filter_vars: str | None,
     coords: Mapping[str, Any] | None,
     most: int,
-    labeller: Any,
+    options: PlotOptions,
 ) -> tuple[list[Element], int]:
     """The ``most`` selected elements that moved furthest, and how many were selected."""
     if "roles" not in dt.children:
@@ -65,31 +61,23 @@ def most_moved(
             "This result is from raking, and has no model's variables. Use plot_raking."
         )
     if var_names is None:
-        roles = dt["roles"].to_dataset().to_dataframe()
+        roles = frame_of(dt["roles"])
         var_names, filter_vars = roles.index[roles["role"] == "shrunk"].tolist(), None
     try:
-        chosen = process_group_variables_coords(
-            dt, "estimate", var_names, filter_vars, coords or {}
-        )
+        chosen = select(dt, "estimate", var_names, filter_vars, coords or {})
     except KeyError as error:
         raise ModelError(f"The result has no such variable or label: {error.args[0]}") from error
-    estimate, ranked, total = dt["estimate"], [], 0
+    labeller, ranked, total = options.get("labeller") or BaseLabeller(), [], 0
     for name, part in chosen.data_vars.items():
-        whole = estimate[name]
+        whole = dt["estimate"][name]
         places = [np.flatnonzero(np.isin(whole[dim], part[dim])) for dim in whole.dims]
-        moved = np.abs(whole.to_numpy().astype(float) - dt["start"][name].to_numpy())[
-            np.ix_(*places)
-        ]
+        moved = np.abs(whole.values.astype(float) - dt["start"][name].values)[np.ix_(*places)]
         total += moved.size
         for flat in np.argsort(-moved.ravel(), kind="stable")[:most]:
             at = np.unravel_index(flat, moved.shape)
             index = {dim: int(each[i]) for dim, each, i in zip(whole.dims, places, at, strict=True)}
             selection = {dim: whole[dim].to_numpy()[i] for dim, i in index.items()}
-            ranked.append(
-                (
-                    moved[at],
-                    Element(str(name), index, labeller.make_label_flat(name, selection, index)),
-                )
-            )
+            label = labeller.make_label_flat(name, selection, index)
+            ranked.append((moved[at], Element(str(name), index, label)))
     ranked.sort(key=lambda pair: -pair[0])
     return [element for _, element in ranked[:most]], total

@@ -8,9 +8,9 @@ import xarray as xr
 from arviz_plots import PlotCollection
 
 from ..results.tree import require
-from .axes import LINEAR, Scale
-from .canvas import Canvas, PlotOptions, labeller_of
-from .shared import GRAY, most_moved
+from .axes import Scale
+from .canvas import GRAY, Canvas, PlotOptions
+from .shared import matched_modes, most_moved
 
 
 def plot_shrinkage(
@@ -43,37 +43,28 @@ def plot_shrinkage(
     >>> figure = pes.plot_shrinkage(pes.study(pes.datasets.diabetes_model()))
     """
     require(dt, "estimate")
-    elements, total = most_moved(
-        dt, var_names, filter_vars, coords, max_elements, labeller_of(options)
-    )
-    groups: dict[str, Any] = {"start": dt["start"]}
-    if "mle" in dt.children:
-        groups["mle"] = dt["mle"]
+    elements, total = most_moved(dt, var_names, filter_vars, coords, max_elements, options)
+    groups = {name: dt[name] for name in ("start", "mle") if name in dt.children}
     if "comparison" in dt.children:
-        scale = dt["comparison"]["prior_scale"].sel(iteration=dt.attrs["iteration"]).item()
-        groups["map"] = dt["map_estimates"].to_dataset().sel(prior_scale=scale, method="nearest")
+        groups["map"] = matched_modes(dt, iteration=dt.attrs["iteration"])
     groups["stop"] = dt["estimate"]
     values = {
-        name: np.array([element.of(group) for element in elements], float)
-        for name, group in groups.items()
+        name: np.array([e.of(group) for e in elements], float) for name, group in groups.items()
     }
     every = np.array(list(values.values()))
     near = np.abs([values["start"], values["stop"]]).max()
-    axis = (
-        Scale(knee=10 ** np.floor(np.log10(near))) if 0 < 6 * near < np.abs(every).max() else LINEAR
-    )
+    knee = 10 ** np.floor(np.log10(near)) if 0 < 6 * near < np.abs(every).max() else None
     canvas = Canvas(1, options, size=(640, 70 + 20 * max(len(elements), 4)))
     title = f"the {len(elements)} of {total:,} that moved most" if total > len(elements) else ""
-    panel = canvas.panel("value", title=title, x=axis)
+    panel = canvas.panel("value", title=title, x=Scale(knee=knee))
     rows = panel.rows([element.label for element in elements])
     for row, low, high in zip(rows, every.min(axis=0), every.max(axis=0), strict=True):
         panel.line("span", [low, high], [row, row], color=GRAY, alpha=0.3, width=1)
-    colors, markers = canvas.colors, canvas.markers
-    styles = {
+    styles: dict[str, Any] = {
         "start": {"color": GRAY, "marker": "|", "legend": "start", "size": 70},
-        "mle": {"color": colors[2], "marker": markers[3], "legend": "maximum likelihood"},
-        "map": {"color": colors[1], "marker": markers[5], "legend": "matched MAP", "size": 55},
-        "stop": {"color": colors[0], "marker": markers[0], "legend": "stop", "size": 24},
+        "mle": {"color": 2, "marker": 3, "legend": "maximum likelihood"},
+        "map": {"color": 1, "marker": 5, "legend": "matched MAP", "size": 55},
+        "stop": {"color": 0, "marker": 0, "legend": "stop", "size": 24},
     }
     for name, each in values.items():
         panel.points(name, each, rows, **styles[name])

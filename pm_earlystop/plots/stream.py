@@ -6,9 +6,8 @@ from arviz_plots import PlotCollection
 
 from ..core.errors import ModelError
 from ..results.tree import require
-from .axes import LOG, positive_scale
+from .axes import positive_scale
 from .canvas import Canvas, PlotOptions, shortened
-from .shared import GRAY
 
 
 def plot_stream(
@@ -44,28 +43,14 @@ def plot_stream(
     rows = rows / unit
     recent = data["loss"].rolling(row=data.sizes["row"] // 40 + 1, min_periods=1).mean()
     panel = canvas.panel("", "predictive loss")
-    panel.line("loss", rows, recent, color=canvas.colors[0], legend="recent")
-    panel.line(
-        "running",
-        rows,
-        data["running_loss"],
-        color=GRAY,
-        linestyle=canvas.dashes[1],
-        legend="since the start",
-    )
-    canvas.panel("", "rate", y=positive_scale(data["rate"])).line(
-        "rate", rows, data["rate"], color=canvas.colors[0]
-    )
-    canvas.panel("", "memory (rows)", y=LOG).line(
-        "memory", rows, data["memory"], color=canvas.colors[0]
-    )
+    panel.line("loss", rows, recent, "recent", width=1.5)
+    panel.guide("running", rows, data["running_loss"], "since the start")
+    for name, label in (("rate", "rate"), ("memory", "memory (rows)")):
+        canvas.panel("", label, y=positive_scale(data[name])).line(
+            name, rows, data[name], width=1.5
+        )
     panel = canvas.panel("rows seen" if unit == 1 else "thousands of rows seen", "coefficient")
     for i, label in enumerate(data["coefficient"].to_numpy()[:max_elements]):
-        panel.line(
-            "coefficients",
-            rows,
-            data["coefficients"][:, i],
-            color=canvas.colors[1 + i % 9],
-            legend=shortened(label, 26),
-        )
+        values = data["coefficients"][:, i]
+        panel.line("coefficients", rows, values, shortened(label, 26), color=1 + i % 9, width=1.5)
     return canvas.finish()

@@ -6,7 +6,7 @@ import xarray as xr
 from arviz_plots import PlotCollection
 
 from ..results.tree import require
-from .axes import LINEAR, LOG, positive_scale
+from .axes import LINEAR, LOG, Scale, positive_scale
 from .canvas import Canvas, PlotOptions
 
 
@@ -30,26 +30,18 @@ def plot_tradeoff(dt: xr.DataTree, **options: Unpack[PlotOptions]) -> PlotCollec
     """
     require(dt, "tradeoff")
     data = dt["tradeoff"].to_dataset()
-    shown = [
-        ("error", "optimization_error", "optimisation error"),
-        ("test", "test_loss", "test loss"),
-    ]
-    shown = [each for each in shown if each[1] in data]
-    canvas, stop = (
-        Canvas(len(shown), options, size=(640, 230)),
-        float(data["elapsed"].sel(iteration=dt.attrs["iteration"])),
-    )
-    for visual, name, label in shown:
-        values = data[name].where(data[name] > 1e-10) if visual == "error" else data[name]
-        scale = positive_scale(values) if visual == "error" else LINEAR
-        panel = canvas.panel("elapsed time (s)", f"{label}\n(nats a row)", x=LOG, y=scale)
-        panel.line(visual, data["elapsed"], values, color=canvas.colors[0], width=2)
-        panel.rule(
-            "stop",
-            "x",
-            stop,
-            color=canvas.colors[2],
-            legend=f"{dt.attrs['rule']}: {dt.attrs['iteration']:,}",
-        )
-        panel.limit("x", float(data["elapsed"].min()), float(data["elapsed"].max()))
+    canvas = Canvas(1 + ("test_loss" in data), options, size=(640, 230))
+    elapsed, at = data["elapsed"], dt.attrs["iteration"]
+
+    def draw(visual: str, label: str, values: xr.DataArray, scale: Scale) -> None:
+        panel = canvas.panel("elapsed time (s)", f"{label}\n(nats a row)", LOG, scale)
+        panel.line(visual, elapsed, values)
+        stop = f"{dt.attrs['rule']}: {at:,}"
+        panel.rule("stop", "x", elapsed.sel(iteration=at), stop, color=2, linestyle=0)
+        panel.limit("x", elapsed.min(), elapsed.max())
+
+    error = data["optimization_error"].where(data["optimization_error"] > 1e-10)
+    draw("error", "optimisation error", error, positive_scale(error))
+    if "test_loss" in data:
+        draw("test", "test loss", data["test_loss"], LINEAR)
     return canvas.finish()

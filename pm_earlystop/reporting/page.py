@@ -17,11 +17,12 @@ import xarray as xr
 from ..results import tree
 from ..results.findings import findings
 from ..results.labels import element_labels
-from ..results.summary import reference_line, summary
+from ..results.summary import TABLES, reference_line, summary
 from .figures import figures
 
-_MOST_ROWS = 40
-_LONGEST_CELL = 400
+_MOST_ROWS, _LONGEST_CELL = 40, 400  # A page of a table, and a paragraph.
+_ELEMENTS_EACH, _MOST_ELEMENTS = 6, 12  # Of the posterior's table, which only shows the mixing.
+_LOO_ROWS, _LOO_DRAWS = range(3, 2001), 100  # PSIS is quick on so few rows, and needs these draws.
 
 
 @dataclass(frozen=True)
@@ -72,17 +73,11 @@ def report(
         title=title,
         findings=findings(dt),
         tables=_tables(dt),
-        figures=list(figures(dt)),
-        likelihood=dt["roles"].attrs["likelihood"][:_LONGEST_CELL]
-        if "roles" in dt.children
-        else "",
+        figures=figures(dt),
         attrs=dt.attrs,
-        checks=dt["checks"].attrs if "checks" in dt.children else None,
+        groups={name: group.attrs for name, group in dt.children.items()},
         reference=reference_line(dt["checks"]) if "checks" in dt.children else "",
         loo=_loo(dt),
-        diagnosis=dt["learning_curve"].attrs["diagnosis"]
-        if "learning_curve" in dt.children
-        else "",
     )
     with tree.replacing(target) as scratch:
         scratch.write_text(page, encoding="utf-8")
@@ -112,41 +107,26 @@ def _table(frame: pd.DataFrame) -> Table:
 
 
 def _tables(dt: xr.DataTree) -> dict[str, Table]:
-    kinds = (
-        "roles",
-        "stops",
-        "calibration",
-        "sensitivity",
-        "learning_curve",
-        "stream",
-        "map_stats",
-    )
-    frames = {kind: summary(dt, kind=kind) for kind in kinds if kind in dt.children}
+    frames = {kind: summary(dt, kind=kind) for kind in TABLES if kind in dt.children}
     if "stops" in frames:
         frames.pop("map_stats", None)
         unshown = ["reference", "reached", "regret_mcse", "p_value_mcse", "verdict"]
         frames["stops"] = frames["stops"].drop(columns=unshown, errors="ignore")
     if "calibration" in frames:
-        frames["calibration"] = frames["calibration"][
-            ["reached", "iteration", "regret", "regret_90%", "prior_scale", "diagnosis"]
-        ]
+        shown = ["reached", "iteration", "regret", "regret_90%", "prior_scale", "diagnosis"]
+        frames["calibration"] = frames["calibration"][shown]
     if "sensitivity" in frames:
         frame = frames["sensitivity"][["mean", "lower", "upper", "diagnosis"]]
-        frames["sensitivity"] = frame.sort_values(
-            "diagnosis", key=lambda d: d.str.startswith("robust"), kind="stable"
-        )
+        robust = frame["diagnosis"].str.startswith("robust")
+        frames["sensitivity"] = pd.concat([frame[~robust], frame[robust]])
     if "posterior" in dt.children:
         frames["posterior"] = _posterior_table(dt)
-    settings = {
-        "seed": str(dt.attrs["seed"]),
-        **{k: json.dumps(v, ensure_ascii=False) for k, v in tree.settings_of(dt).items()},
-    }
+    settings = {"seed": str(dt.attrs["seed"])}
+    settings |= {k: json.dumps(v, ensure_ascii=False) for k, v in tree.settings_of(dt).items()}
     for name, group in dt.children.items():
-        if "settings" in group.attrs and name in kinds:
+        if "settings" in group.attrs and name in TABLES:
             settings[name] = f"seed {group.attrs['seed']}, {group.attrs['settings']}"
-    settings["versions"] = ", ".join(
-        f"{name} {version}" for name, version in json.loads(dt.attrs["versions"]).items()
-    )
+    settings["versions"] = ", ".join(map(" ".join, json.loads(dt.attrs["versions"]).items()))
     frames["settings"] = pd.Series(settings, name="value").rename_axis("setting").to_frame()
     return {kind: _table(frame) for kind, frame in frames.items()}
 
@@ -156,10 +136,12 @@ def _posterior_table(dt: xr.DataTree) -> pd.DataFrame:
     posterior, columns = dt["posterior"].to_dataset(), dict[str, Any]()
     free = {*dt["roles"]["variable"].to_numpy(), "prior_scale"}
     for name in sorted(free & set(posterior.data_vars), key=lambda n: (posterior[n].size, n)):
-        part = posterior[name].isel({dim: slice(6) for dim in posterior[name].dims[2:]})
+        part = posterior[name].isel(
+            {dim: slice(_ELEMENTS_EACH) for dim in posterior[name].dims[2:]}
+        )
         flat = part.to_numpy().reshape(*part.shape[:2], -1)
-        for i, label in enumerate(element_labels(part, ["chain", "draw"])[:6]):
-            if len(columns) < 12 and np.ptp(flat[..., i]) > 0:
+        for i, label in enumerate(element_labels(part, ["chain", "draw"])[:_ELEMENTS_EACH]):
+            if len(columns) < _MOST_ELEMENTS and np.ptp(flat[..., i]) > 0:
                 columns[label] = flat[..., i]
     if not columns:
         return pd.DataFrame()
@@ -176,15 +158,11 @@ def _loo(dt: xr.DataTree) -> dict[str, Any] | None:
     if "log_likelihood" not in dt.children or len(dt["log_likelihood"].data_vars) != 1:
         return None
     (logs,) = dt["log_likelihood"].data_vars.values()
-    if (
-        logs.ndim < 3
-        or not 3 <= logs[0, 0].size <= 2000
-        or logs.sizes["chain"] * logs.sizes["draw"] < 100
-    ):
+    if logs[0, 0].size not in _LOO_ROWS or np.prod(logs.shape[:2]) < _LOO_DRAWS:
         return None
     try:
         with warnings.catch_warnings(action="ignore"):
-            found = arviz_stats.loo(dt, pointwise=True, reff=1.0)
+            loo = arviz_stats.loo(dt, pointwise=True, reff=1.0)
     except ValueError:
         return None  # A row that every draw fits alike has no tail to smooth.
-    return {"elpd": found.elpd, "se": found.se, "bad": int((found.pareto_k > found.good_k).sum())}
+    return {"elpd": loo.elpd, "se": loo.se, "bad": int((loo.pareto_k > loo.good_k).sum())}

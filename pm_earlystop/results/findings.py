@@ -5,8 +5,15 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
+from ..core.checks.verdicts import TOLERATED
 from .summary import summary
 from .tree import require
+
+_CLOSE = 0.35  # Posterior sds. Such a gap is hard to see in a plot of intervals.
+_OVERDISPERSED = 1.5  # Less may be chance, in a small data set.
+_SHOWN_AS_ONE = 1.005  # A smaller regret would be printed as 1.00.
+_TAIL = 0.025  # Of the realised discrepancy's p-value: a two-sided test at 5%.
+_NAMED = 4  # Quantities in one sentence.
 
 
 def findings(dt: xr.DataTree) -> list[str]:
@@ -19,11 +26,8 @@ def findings(dt: xr.DataTree) -> list[str]:
     'The rule chi2_adjusted stops the fit a'
     """
     require(dt)
-    sentences = (
-        ["This result is partial: some of the work was interrupted or failed."]
-        if dt.attrs.get("partial")
-        else []
-    )
+    partial = "This result is partial: some of the work was interrupted or failed."
+    sentences = [partial] if dt.attrs.get("partial") else []
     for group, describe in _BY_GROUP.items():
         if group in dt.children:
             sentences += describe(dt)
@@ -44,31 +48,22 @@ def _stop(dt: xr.DataTree) -> Iterator[str]:
         yield f"The fit converged at iteration {iteration:,}."
     else:
         who = "As asked, the fit stops" if rule == "iteration" else f"The rule {rule} stops the fit"
-        used = (
-            f", having used {row['df']:.1f} degrees of freedom on {dt.attrs['rows']:,} rows"
-            if np.isfinite(row.get("df", np.nan))
-            else ""
-        )
+        used = ""
+        if np.isfinite(row.get("df", np.nan)):
+            used = f", having used {row['df']:.1f} degrees of freedom on {dt.attrs['rows']:,} rows"
         yield f"{who} at iteration {iteration:,}{used}."
-        if np.isfinite(row["prior_scale"]):
-            unit = (
-                "an entropy prior of scale {:.3g}"
-                if dt.attrs.get("prior") == "entropy"
-                else "a normal prior {:.3g} times as wide as the model's own"
+        prior, scale, distance = dt.attrs["prior"], row["prior_scale"], row.get("distance", np.nan)
+        if np.isfinite(scale):
+            words = f"the {prior} prior of scale {scale:.3g}"
+            if prior == "normal":
+                words = f"a normal prior {scale:.3g} times as wide as the model's own"
+            yield f"That amounts to {words}, centred at the start."
+        if np.isfinite(distance):
+            close = (
+                "close" if distance < _CLOSE else "fairly close" if distance < 1 else "not close"
             )
-            yield f"That amounts to {unit.format(row['prior_scale'])}, centred at the start."
-        if np.isfinite(row.get("distance", np.nan)):
-            closeness = (
-                "close"
-                if row["distance"] < 0.35
-                else "fairly close"
-                if row["distance"] < 1
-                else "not close"
-            )
-            yield (
-                f"The stopped fit is {closeness} to that prior's mode: {row['distance']:.2f} "
-                "posterior standard deviations."
-            )
+            gap = f"{distance:.2f} posterior standard deviations"
+            yield f"The stopped fit is {close} to that prior's mode: {gap}."
     if "design_effect" in row:
         yield (
             f"The margins are then off by at most {row['margin_error']:.2g} of their targets, and "
@@ -76,12 +71,11 @@ def _stop(dt: xr.DataTree) -> Iterator[str]:
         )
     if dt.attrs.get("notes"):
         yield dt.attrs["notes"]
-    if dt.attrs.get("dispersion", 1) > 1.5:
+    if dt.attrs.get("dispersion", 1) > _OVERDISPERSED:
         yield (
             f"The counts vary {dt.attrs['dispersion']:.1f} times more than their distribution "
-            "allows. The default "
-            "rule allows for that, but the posterior does not, so its verdicts lean towards "
-            "'early'."
+            "allows. The default rule allows for that, but the posterior does not, so its "
+            "verdicts lean towards 'early'."
         )
 
 
@@ -90,49 +84,40 @@ def _checks(dt: xr.DataTree) -> Iterator[str]:
     if "message" in attrs:
         yield f"There are no verdicts. {attrs['message']}"
         return
-    textbook = next(
-        (name for name in ("chi2", "deviance") if name in table.index), dt.attrs["rule"]
-    )
-    for rule in dict.fromkeys([dt.attrs["rule"], textbook]):
-        row = table.loc[rule]
-        name = (
-            "this stop"
-            if rule == dt.attrs["rule"]
-            else f"the textbook {rule} rule, which stops at iteration {row['iteration']:,}"
-        )
-        cost = (
-            f"its expected error is {row['regret']:.2f} times the least on the path, "
-            f"{row['excess']:.2g} nats more"
-        )
-        cost = cost if row["regret"] > 1.005 else "its expected error is the least on the path"
-        if row["verdict"] == "ok" and row["regret"] > 1.25:
+    chosen = dt.attrs["rule"]
+    textbook = next((name for name in ("chi2", "deviance") if name in table.index), chosen)
+    for rule in dict.fromkeys([chosen, textbook]):
+        row, name, cost = table.loc[rule], "this stop", "the least on the path"
+        if rule != chosen:
+            name = f"the textbook {rule} rule, which stops at iteration {row['iteration']:,}"
+        if row["regret"] > _SHOWN_AS_ONE:
+            cost = f"{row['regret']:.2f} times {cost}, {row['excess']:.2g} nats more"
+        cost = f"its expected error is {cost}"
+        if row["verdict"] == "ok" and row["regret"] > TOLERATED:
             yield f"The posterior is too uncertain to fault {name}, though {cost}."
         elif row["verdict"] == "ok":
             yield f"The posterior finds no fault with {name}: {cost}."
         elif row["verdict"] != "not_reached":
             yield f"The posterior disagrees with {name}: it is too {row['verdict']}, and {cost}."
-        elif rule != dt.attrs["rule"]:
+        elif rule != chosen:
             yield f"The textbook {rule} rule {row['diagnosis']}."
     p_value = attrs["model_p_value"]
-    if attrs["model_p_value_informative"] and (p_value < 0.025 or p_value > 0.975):
+    if attrs["model_p_value_informative"] and min(p_value, 1 - p_value) < _TAIL:
         amount = "more" if p_value < 0.5 else "less"
-        yield (
-            f"The data scatter {amount} than the model expects (p = {p_value:.3f}), so check the "
-            "noise model."
-        )
+        misfit = f"The data scatter {amount} than the model expects (p = {p_value:.3f})"
+        yield f"{misfit}, so check the noise model."
 
 
 def _modes(dt: xr.DataTree) -> Iterator[str]:
-    stats = dt["map_stats"]
-    if "elpd_loo" in stats and stats["elpd_loo"].notnull().any() and "stops" not in dt.children:
+    stats, converged = dt["map_stats"], dt["map_stats"]["converged"]
+    if "stops" in dt.children:
+        return
+    if "elpd_loo" in stats and stats["elpd_loo"].notnull().any():
         yield f"Of the scales tried, leave-one-out prefers {float(stats['elpd_loo'].idxmax()):.3g}."
-    elif dt.attrs["status"] == "stopped" and "stops" not in dt.children:
-        yield f"SGD ran for its epochs at {stats['converged'].size} scale(s)."
-    elif "stops" not in dt.children:
-        yield (
-            f"The mode was found at {int(stats['converged'].sum())} of {stats['converged'].size} "
-            "scales."
-        )
+    elif dt.attrs["status"] == "stopped":
+        yield f"SGD ran for its epochs at {converged.size} scale(s)."
+    else:
+        yield f"The mode was found at {int(converged.sum())} of {converged.size} scales."
 
 
 def _calibration(dt: xr.DataTree) -> Iterator[str]:
@@ -141,9 +126,8 @@ def _calibration(dt: xr.DataTree) -> Iterator[str]:
     first = rules.index[0]
     yield (
         f"Over {int(dt['calibration']['finished'].sum())} simulated data sets, the median regret "
-        f"of {first} is "
-        f"{rules.loc[first, 'regret']:.2f}; the worst rule is {rules['regret'].idxmax()}, at "
-        f"{rules['regret'].max():.2f}."
+        f"of {first} is {rules.loc[first, 'regret']:.2f}; the worst rule is "
+        f"{rules['regret'].idxmax()}, at {rules['regret'].max():.2f}."
     )
     rule = "chi2" if "chi2" in rules.index else first
     words = rules.loc[rule, "diagnosis"]
@@ -161,11 +145,9 @@ def _sensitivity(dt: xr.DataTree) -> Iterator[str]:
     elif moved.empty:
         yield "No quantity studied is sensitive to the prior."
     else:
-        more = f" and {moved.size - 4} more" if moved.size > 4 else ""
-        yield (
-            f"Sensitive to the prior: {', '.join(moved[:4])}{more} ({moved.size} of "
-            f"{diagnoses.size} quantities)."
-        )
+        more = f" and {moved.size - _NAMED} more" if moved.size > _NAMED else ""
+        names = ", ".join(moved[:_NAMED]) + more
+        yield f"Sensitive to the prior: {names} ({moved.size} of {diagnoses.size} quantities)."
 
 
 def _learning_curve(dt: xr.DataTree) -> Iterator[str]:

@@ -60,12 +60,8 @@ class Labels:
             named = named if len(named) == len(shape) else [None] * len(shape)
             dims: list[str] = []
             for axis, (dim, length) in enumerate(zip(named, shape, strict=True)):
-                label = free(dim) if dim is not None else None
-                if (
-                    label is None
-                    or label in dims
-                    or len(coords.get(label, range(length))) != length
-                ):
+                label = free(dim or "")
+                if not label or label in dims or len(coords.get(label, range(length))) != length:
                     label = f"{free(name)}_dim_{axis}"
                 coords.setdefault(label, self._coordinate(dim or "", length))
                 dims.append(label)
@@ -85,3 +81,7 @@ def element_labels(array: xr.DataArray, skip: Sequence[str] = ()) -> list[str]:
         return [str(array.name)]
     grid = pd.MultiIndex.from_product([array[dim].to_numpy() for dim in dims])
     return [f"{array.name}[{', '.join(map(str, labels))}]" for labels in grid]
+
+
+def frame_of(group: xr.DataTree) -> pd.DataFrame:
+    return group.to_dataset().to_dataframe()

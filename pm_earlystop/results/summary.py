@@ -1,14 +1,18 @@
 """A result as one table."""
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from ..core.errors import ModelError
+from ..core.posterior.weights import BAND_LEVELS
+from .labels import frame_of
 from .tree import require
 
+_ROUNDING = 1e-9  # Of a scale.
+_STREAM_ROWS = 10  # Enough to show a trend.
 _VERDICTS = {
     "ok": "not shown to be wrong",
     "early": "stops too early: going on would lower the error",
@@ -42,56 +46,41 @@ def summary(dt: xr.DataTree, *, kind: str | None = None) -> pd.DataFrame:
     """
     require(dt)
     if kind is None:
-        kind = next((name for name in _TABLES if name in dt.children), "stops")
-    if kind not in _TABLES:
-        raise ModelError(f"kind must be one of {list(_TABLES)}, not {kind!r}.")
+        kind = next((name for name in TABLES if name in dt.children), "stops")
+    if kind not in TABLES:
+        raise ModelError(f"kind must be one of {list(TABLES)}, not {kind!r}.")
     require(dt, kind)
-    frame = _TABLES[kind](dt)
+    frame = TABLES[kind](dt)
     frame.attrs = {"status": dt.attrs["status"]}
     if kind == "stops" and "checks" in dt.children:
-        frame.attrs |= {key: _plain(value) for key, value in dt["checks"].attrs.items()}
+        frame.attrs |= {
+            key: np.asarray(value).tolist() for key, value in dt["checks"].attrs.items()
+        }
     return frame
-
-
-def _plain(value: Any) -> Any:
-    return value.item() if isinstance(value, np.generic) else value
 
 
 def reference_line(checks: xr.DataTree | xr.Dataset) -> str:
     """Where the reference posterior came from, with the diagnostics that suit it."""
     attrs = checks.attrs
-    routes = {
-        "exact": "exact draws",
-        "laplace": "weighted Laplace",
-        "nuts": "NUTS",
-        "hmc": "Hamiltonian Monte Carlo",
-        "user": "your posterior",
-    }
-    formats = {
-        "pareto_k": "k {:.2f}",
-        "r_hat": "R-hat {:.2f}",
-        "ess": "ESS {:.0f}",
-        "divergences": "{:.0f} divergences",
-    }
-    found = [form.format(attrs[key]) for key, form in formats.items() if key in attrs]
-    return f"{routes[attrs['reference']]} ({', '.join(found)})"
+    routes = {"exact": "exact draws", "laplace": "weighted Laplace", "nuts": "NUTS"}
+    routes |= {"hmc": "Hamiltonian Monte Carlo", "user": "your posterior"}
+    formats = {"pareto_k": "k {:.2f}", "r_hat": "R-hat {:.2f}", "ess": "ESS {:.0f}"}
+    formats["divergences"] = "{:.0f} divergences"
+    seen = ", ".join(form.format(attrs[key]) for key, form in formats.items() if key in attrs)
+    return f"{routes.get(attrs['reference'], attrs['reference'])} ({seen})"
 
 
 def _stops(dt: xr.DataTree) -> pd.DataFrame:
-    frame = dt["stops"].to_dataset().to_dataframe()[["iteration", "reached", "prior_scale"]]
-    stats = dt["iteration_stats"].to_dataset().to_dataframe()
+    frame = frame_of(dt["stops"])[["iteration", "reached", "prior_scale"]]
+    stats = frame_of(dt["iteration_stats"])
     for name in ("df", "chi2", "margin_error", "design_effect"):
         if name in stats and stats[name].notna().any():
             frame[name] = stats[name].reindex(frame["iteration"]).to_numpy()
     if "comparison" in dt.children:
-        frame["distance"] = (
-            dt["comparison"]["distance"].to_series().reindex(frame["iteration"]).to_numpy()
-        )
-    last = int(stats.index[-1])
-    ended = {
-        "converged": "never fires: the fit converges first",
-        "diverged": "never fires: the fit diverges first",
-    }.get(dt["stops"].attrs["ending"], f"has not fired by iteration {last}")
+        frame["distance"] = frame["iteration"].map(dt["comparison"]["distance"].to_series())
+    verb = {"converged": "converges", "diverged": "diverges"}.get(dt["stops"].attrs["ending"])
+    ended = f"has not fired by iteration {stats.index[-1]}"
+    ended = f"never fires: the fit {verb} first" if verb else ended
     words = pd.Series("not checked against a posterior", frame.index)
     if "checks" in dt.children:
         shown = ["regret", "regret_mcse", "excess", "p_value", "p_value_mcse", "verdict"]
@@ -119,8 +108,8 @@ def _calibration(dt: xr.DataTree) -> pd.DataFrame:
             "excess": long["excess"].mean(),
             "excess_mcse": long["excess"].sem(),
             "prior_scale": long["prior_scale"].median(),
-            "prior_scale_5.5%": long["prior_scale"].quantile(0.055),
-            "prior_scale_94.5%": long["prior_scale"].quantile(0.945),
+            "prior_scale_5.5%": long["prior_scale"].quantile(BAND_LEVELS[0]),
+            "prior_scale_94.5%": long["prior_scale"].quantile(BAND_LEVELS[1]),
         }
     )
     frame["diagnosis"] = [_variation(row) for _, row in frame.iterrows()]
@@ -129,9 +118,9 @@ def _calibration(dt: xr.DataTree) -> pd.DataFrame:
 
 def _variation(row: pd.Series) -> str:
     low, high = row["prior_scale_5.5%"], row["prior_scale_94.5%"]
-    if np.isclose(low, high, rtol=1e-9, atol=0):
+    if np.isclose(low, high, rtol=_ROUNDING, atol=0):
         return "always stops at the start" if high == 0 else "the same prior on every data set"
-    if row["reached"] < 0.945:
+    if row["reached"] < BAND_LEVELS[1]:
         return f"not a fixed prior: it never fires on {1 - row['reached']:.0%} of data sets"
     if low == 0:
         return f"not a fixed prior: its scale runs from 0 to {high:.3g} over data sets"
@@ -141,10 +130,7 @@ def _variation(row: pd.Series) -> str:
 def _sensitivity(dt: xr.DataTree) -> pd.DataFrame:
     data = dt["sensitivity"].to_dataset()
     at_own = data[["mean", "lower", "upper"]].sel(prior_scale=1.0, drop=True)
-    by_quantity = data[
-        [name for name, each in data.data_vars.items() if each.dims == ("quantity",)]
-    ]
-    return at_own.to_dataframe().join(by_quantity.to_dataframe())
+    return at_own.to_dataframe().join(data.drop_dims("prior_scale").to_dataframe())
 
 
 def _learning_curve(dt: xr.DataTree) -> pd.DataFrame:
@@ -155,21 +141,16 @@ def _learning_curve(dt: xr.DataTree) -> pd.DataFrame:
 
 def _stream(dt: xr.DataTree) -> pd.DataFrame:
     frame = dt["stream"].to_dataset().drop_dims("coefficient").to_dataframe()
-    return frame.iloc[
-        np.unique(np.linspace(0, len(frame) - 1, min(len(frame), 10)).round().astype(int))
-    ]
+    rows = np.linspace(0, len(frame) - 1, min(len(frame), _STREAM_ROWS))
+    return frame.iloc[rows.round().astype(int)]
 
 
-def _whole(group: str) -> Any:
-    return lambda dt: dt[group].to_dataset().to_dataframe()
-
-
-_TABLES = {
+TABLES: dict[str, Callable[[xr.DataTree], pd.DataFrame]] = {
     "stops": _stops,
     "calibration": _calibration,
     "sensitivity": _sensitivity,
     "learning_curve": _learning_curve,
     "stream": _stream,
-    "map_stats": _whole("map_stats"),
-    "roles": _whole("roles"),
+    "map_stats": lambda dt: frame_of(dt["map_stats"]),
+    "roles": lambda dt: frame_of(dt["roles"]),
 }

@@ -18,18 +18,13 @@ FORMAT_VERSION = 1
 CREATOR = "pm_earlystop"
 
 _MADE_BY = {
-    "estimate": "fit",
-    "iterates": "fit",
-    "iteration_stats": "fit",
-    "stops": "fit",
+    **dict.fromkeys(("estimate", "iterates", "iteration_stats", "stops"), "fit"),
+    **{name: name for name in ("tradeoff", "sensitivity", "learning_curve")},
     "map_estimates": "map_path or compare",
     "comparison": "compare or study",
     "error_curve": "check_stopping or study",
     "calibration": "calibrate",
     "stream": "Stream.result",
-    "tradeoff": "tradeoff",
-    "sensitivity": "sensitivity",
-    "learning_curve": "learning_curve",
 }
 
 
@@ -42,14 +37,9 @@ def _versions() -> str:
 def build(
     groups: Mapping[str, xr.Dataset], settings: Mapping[str, Any], seed: int, **attrs: Any
 ) -> xr.DataTree:
-    root = {
-        "created_by": CREATOR,
-        "format_version": FORMAT_VERSION,
-        "settings": json.dumps(settings),
-        "seed": seed,
-        "versions": _versions(),
-    }
-    return xr.DataTree.from_dict({"/": xr.Dataset(attrs=root | attrs), **groups})
+    root = {"created_by": CREATOR, "format_version": FORMAT_VERSION, "versions": _versions()}
+    attrs = root | {"settings": json.dumps(settings), "seed": seed} | attrs
+    return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **groups})
 
 
 def extended(dt: xr.DataTree, groups: Mapping[str, xr.Dataset], **attrs: Any) -> xr.DataTree:
@@ -106,12 +96,8 @@ def combine(*results: xr.DataTree) -> xr.DataTree:
         if seen and not seen[0].equals(seen[-1]):
             raise ModelError("These results are for different data. Report them separately.")
         own = {"settings": each.attrs["settings"], "seed": each.attrs["seed"]}
-        new = {
-            n: g.to_dataset().assign_attrs(own) for n, g in each.children.items() if n not in whole
-        }
-        whole = extended(
-            whole, new, **{k: v for k, v in each.attrs.items() if k not in whole.attrs}
-        )
+        new = {n: each[n].to_dataset().assign_attrs(own) for n in each.children if n not in whole}
+        whole = extended(whole, new, **each.attrs | whole.attrs)
     return whole
 
 
@@ -120,9 +106,7 @@ def check_writable(path: str | os.PathLike[str]) -> Path:
     if target.is_dir():
         raise ModelError(f"{target} is a folder. Give the name of a file to write.")
     if not target.parent.is_dir():
-        raise ModelError(
-            f"The folder {target.parent} does not exist. Create it, or choose another."
-        )
+        raise ModelError(f"The folder {target.parent} does not exist. Make it or choose another.")
     if not os.access(target.parent, os.W_OK):
         raise ModelError(f"The folder {target.parent} is not writable. Choose another.")
     return target
