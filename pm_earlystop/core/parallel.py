@@ -30,10 +30,8 @@ class Gathered[T]:
     def status(self) -> dict[str, Any]:
         """The attributes of a result made from these."""
         partial = self.interrupted or len(self.results) < self.count
-        return {
-            "status": "interrupted" if self.interrupted else "finished",
-            "partial": int(partial),
-        }
+        status = "interrupted" if self.interrupted else "finished"
+        return {"status": status, "partial": int(partial)}
 
     def trouble(self, tasks: str) -> str | None:
         """What went wrong, if anything did, with ``tasks`` as the word for them."""
@@ -42,9 +40,7 @@ class Gathered[T]:
             parts.append(f"Interrupted with {len(self.results)} of {self.count} {tasks} finished.")
         if self.failures:
             first = self.failures[min(self.failures)]
-            parts.append(
-                f"{len(self.failures)} of {self.count} {tasks} failed, the first with {first}"
-            )
+            parts += [f"{len(self.failures)} of {self.count} {tasks} failed, the first with", first]
         return " ".join(parts) or None
 
     def require_any(self, tasks: str) -> None:
@@ -70,9 +66,8 @@ def one_thread_pool() -> AbstractContextManager[Any]:
 @cache
 def _scipys_blas() -> ThreadpoolController:
     libraries = [each.filepath for each in _controller().lib_controllers]
-    return _controller().select(
-        filepath=[p for p in libraries if Path(p).parent.name == "scipy.libs"]
-    )
+    own = [path for path in libraries if Path(path).parent.name == "scipy.libs"]
+    return _controller().select(filepath=own)
 
 
 def _attempt(function: Callable[[Any], Any], task: Any) -> tuple[bool, Any]:

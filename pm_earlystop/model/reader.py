@@ -49,12 +49,8 @@ def read(
     variables = read_variables(graph_of(model), start, held, potentials)
     check_data(variables)
     if geometry is None:
-        suited = (
-            n
-            for n, prior in GEOMETRIES.items()
-            if shrink is None and prior.is_default_for(variables)
-        )
-        geometry = next(suited, "normal")
+        suited = (name for name, prior in GEOMETRIES.items() if prior.is_default_for(variables))
+        geometry = next(suited, "normal") if shrink is None else "normal"
     return GEOMETRIES[geometry].read(variables, shrink, seed, known)
 
 

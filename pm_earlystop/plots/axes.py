@@ -30,7 +30,7 @@ class Scale:
             if not self.whole or high - low > 12:
                 return None
             values = np.arange(np.ceil(low), high + 1e-9, 1 + (high - low > 7))
-            return values, [f"{value:.0f}" for value in values]
+            return values, [f"{value:z.0f}" for value in values]
         ends = np.array([low, high])
         ends = self.knee * np.sinh(ends * np.log(10)) if self.knee else 10.0**ends
         smallest = np.floor(np.log10(self.knee or ends[0]))

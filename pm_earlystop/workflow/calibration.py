@@ -109,31 +109,24 @@ def calibrate(
             )
         truths = draws.spaced(count)
     else:
-        values = (
-            reading.coordinates.held_values(reading.held) if means else reading.true_values(truth)
-        )
+        held = reading.coordinates.held_values(reading.held)
+        values = held if means else reading.true_values(truth)
         truths = {name: np.broadcast_to(v, (count, *np.shape(v))) for name, v in values.items()}
     reruns = run_replicates(job, experiment(job, scale), truths, seed, executor, outside)
     reruns.require_any("replicates")
     warn(reruns.trouble("replicates"))
     names = [name for name in next(iter(reruns.results.values())).fits if name != "mle"]
     loss, at_maximum = column(reruns, names, "loss"), column(reruns, ["mle"], "loss")[0]
-    least = np.array(
-        [reruns.results[i].losses.min() if i in reruns.results else np.nan for i in range(count)]
-    )
-    columns = {
-        "iteration": column(reruns, names, "iteration"),
-        "reached": column(reruns, names, "reached") > 0,
-        "prior_scale": column(reruns, names, "prior_scale"),
-        "loss": loss,
-        "regret": np.maximum(loss, TINY) / np.maximum(least, TINY),
-        "excess": loss - least,
-        "optimization_error": loss - at_maximum,
-    }
+    done = reruns.results
+    least = np.array([done[i].losses.min() if i in done else np.nan for i in range(count)])
+    columns = {key: column(reruns, names, key) for key in ("iteration", "reached", "prior_scale")}
+    columns |= {"reached": columns["reached"] > 0, "loss": loss}
+    columns["regret"] = np.maximum(loss, TINY) / np.maximum(least, TINY)
+    columns |= {"excess": loss - least, "optimization_error": loss - at_maximum}
     calibration = table(columns, rule=text(names), replicate=np.arange(count))
     calibration["estimation_error"] = "replicate", at_maximum - least_possible
     calibration["approximation_error"] = least_possible
-    calibration["finished"] = "replicate", [i in reruns.results for i in range(count)]
+    calibration["finished"] = "replicate", [i in done for i in range(count)]
     calibration["error"] = "replicate", text([reruns.failures.get(i, "") for i in range(count)])
     iterations, losses = true_error(reruns)
     curve = table(error_curve(losses), iteration=iterations)

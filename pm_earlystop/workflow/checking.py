@@ -66,9 +66,8 @@ def study(
     try:
         if path.ending != "interrupted":
             dt = extended(dt, comparison_groups(job, path))
-            return _checked(
-                dt, job, path, posterior, draws, replicates, truth, job.settings.seed, executor
-            )
+            seed = job.settings.seed
+            return _checked(dt, job, path, posterior, draws, replicates, truth, seed, executor)
     except KeyboardInterrupt:
         pass
     if dt.attrs["status"] != "interrupted":

@@ -102,11 +102,8 @@ def learning_curve(
     else:
         rng = np.random.default_rng(seed_for(job.settings.seed, "splits"))
         orders, test = training_orders(likelihood, test_fraction, repeats, groups, rng)
-    method, rule, available = (
-        job.settings.method,
-        next(iter(job.rules(False).values())),
-        orders[0].size,
-    )
+    method, rule = job.settings.method, next(iter(job.rules(False).values()))
+    available = orders[0].size
     counts = _sizes(default_sizes(available) if sizes is None else sizes, available)
 
     def fit_subset(rows: Array) -> Array:
@@ -133,17 +130,12 @@ def learning_curve(
     curve["error"] = ("size", "repeat"), errors.astype(str)
     last = max(cells[index][0] for index in fits.results)
     typical = curve[list(COLUMNS)].isel(size=last).astype(float).median("repeat").to_dataarray()
-    words = diagnosis(
-        typical.to_numpy(), counts[last], hold(replace(problems, rows=orders[0]), {}).problem
-    )
+    largest = hold(replace(problems, rows=orders[0]), {}).problem
+    words = diagnosis(typical.to_numpy(), counts[last], largest)
     split = "time" if ordered else "stratified" if groups is None else "groups"
     curve.attrs = {"diagnosis": words, "test_rows": test.size, "split": split}
-    own = {
-        "test_fraction": test_fraction,
-        "repeats": repeats,
-        "scale": float(scale),
-        "ordered": bool(ordered),
-    }
+    own = {"test_fraction": test_fraction, "repeats": repeats}
+    own |= {"scale": float(scale), "ordered": bool(ordered)}
     return job.result({"learning_curve": curve}, own, **fits.status, diagnosis=words)
 
 

@@ -59,14 +59,9 @@ def predict(
             raise ModelError(
                 f"rule must be one of {dt['stops']['rule'].values.tolist()}, not {rule!r}."
             )
-        stop = (
-            dt["iterates"]
-            .to_dataset()
-            .sel(iteration=int(dt["stops"]["iteration"].sel(rule=rule)), drop=True)
-        )
-        estimate = (
-            stop.rename({"iteration_": "iteration"}) if "iteration_" in stop.variables else stop
-        )
+        iteration = int(dt["stops"]["iteration"].sel(rule=rule))
+        stop = dt["iterates"].to_dataset().sel(iteration=iteration, drop=True)
+        estimate = stop.rename(iteration_="iteration") if "iteration_" in stop.variables else stop
     if bambi.is_bambi(model) and data is not None:
         if not isinstance(data, pd.DataFrame):
             raise ModelError(
@@ -85,7 +80,6 @@ def predict(
     }
     if data:
         # New rows are not the old ones, even when there are as many.
-        coords = {
-            dim: v for dim, v in coords.items() if dim not in {each[0] for each in dims.values()}
-        }
+        by_row = {each[0] for each in dims.values()}
+        coords = {dim: labels for dim, labels in coords.items() if dim not in by_row}
     return Labels(dims, coords).dataset(means)

@@ -1,6 +1,7 @@
 """The centred prior: its model, its modes, and the prior that a stop implies."""
 
 from collections.abc import Sequence
+from functools import partial
 from numbers import Real
 from typing import Any, Unpack
 
@@ -31,9 +32,8 @@ def _job_for(model: Any, prior: str, options: Options) -> Job:
     """The job of a method whose geometry has that ``prior``."""
     if prior not in GEOMETRIES:
         raise ModelError(f"prior must be one of {list(GEOMETRIES)}, not {prior!r}.")
-    return Job.create(
-        model, options, next(n for n, kind in METHODS.items() if kind.geometry == prior)
-    )
+    method = next(name for name, kind in METHODS.items() if kind.geometry == prior)
+    return Job.create(model, options, method)
 
 
 @public
@@ -77,9 +77,7 @@ def centered_model(
 
 
 def _centered(reading: Reading, scale: float) -> pm.Model:
-    return models.with_held_values(
-        reading, lambda builder, name: prior_of(reading).declare(builder, name, scale)
-    )
+    return models.with_held_values(reading, partial(prior_of(reading).declare, scale=scale))
 
 
 @public
@@ -114,11 +112,8 @@ def implied_model(dt: xr.DataTree, model: Any = None) -> pm.Model:
     stop = path.stops[dt.attrs["rule"]]
     state = job.settings.method.at(problem, int(stop.iteration)) if stop.iteration else None
     # A step that overshoots a direction has no prior that would give it.
-    if (
-        state
-        and state.unfitted.min(initial=0.0) > -_ROUNDING
-        and np.allclose(state.position, stop.position)
-    ):
+    at_stop = state is not None and np.allclose(state.position, stop.position)
+    if state and at_stop and state.unfitted.min(initial=0.0) > -_ROUNDING:
         return models.spectral(job.reading, state.unfitted, stop.time)
     return _centered(job.reading, float(dt["stops"]["prior_scale"].sel(rule=dt.attrs["rule"])))
 

@@ -87,20 +87,15 @@ class Stream:
         reading, problem = self._job.reading, self._job.problem
         flat = [name for name in reading.roles.shrunk if reading.variables.priors[name].flat]
         self._state = StreamState.fresh(problem, reading.coordinates.mask(flat), self.floor)
-        if (
-            not problem.affine
-            or reading.coordinates.null
-            or is_operator(problem.start.jacobian.shrunk)
-        ):
+        plain = problem.affine and not reading.coordinates.null
+        if not plain or is_operator(problem.start.jacobian.shrunk):
             raise ModelError(
                 "A stream needs a predictor that is a dense or sparse matrix times the parameters."
             )
         name = problem.likelihood.blocks[0].name
         self._rows, self._name = NewRows(reading), storable(name)
-        self._dims = (
-            storable(reading.graph.dims.get(name, [None])[0] or "row"),
-            f"{self._name}_class",
-        )
+        row = storable(reading.graph.dims.get(name, [None])[0] or "row")
+        self._dims = row, f"{self._name}_class"
 
     @property
     def rows(self) -> int:
@@ -126,11 +121,8 @@ class Stream:
     def estimate(self) -> xr.Dataset:
         """The free variables now, and the Deterministics that do not depend on the rows."""
         reading = self._job.reading
-        by_row = [
-            n
-            for n, each in reading.graph.deterministics.items()
-            if self._rows.depends_on_rows(each)
-        ]
+        deterministics = reading.graph.deterministics
+        by_row = [n for n, each in deterministics.items() if self._rows.depends_on_rows(each)]
         shown = reading.shown(self._values(self._state.leading))
         return self._job.label.dataset({name: shown[name] for name in shown if name not in by_row})
 
@@ -147,30 +139,24 @@ class Stream:
         names = reading.roles.moving
         point = self._job.label.dataset({name: reading.variables.point[name] for name in names})
         heads = [each[(slice(MOST_TRACKED),) * each.ndim] for each in point.data_vars.values()]
-        labels = [e for each in heads for e in element_labels(each)[:MOST_TRACKED]][
-            : tracked.shape[1]
-        ]
+        every = [label for each in heads for label in element_labels(each)[:MOST_TRACKED]]
+        labels = every[: tracked.shape[1]]
         paths = np.zeros((len(tracked), len(labels)))
         for i, values in enumerate(map(self._values, tracked)):
-            paths[i] = np.concatenate([values[n].ravel()[:MOST_TRACKED] for n in names])[
-                : len(labels)
-            ]
+            flat = np.concatenate([values[name].ravel()[:MOST_TRACKED] for name in names])
+            paths[i] = flat[: len(labels)]
         group = table(stats, row=stats.pop("row"))
-        group["coefficients"] = xr.DataArray(
-            paths, {"coefficient": text(labels)}, ("row", "coefficient")
-        )
+        coords = {"coefficient": text(labels)}
+        group["coefficients"] = xr.DataArray(paths, coords, ("row", "coefficient"))
         groups = {"stream": group, "estimate": self.estimate}
         return self._job.result(groups, {"floor": self.floor}, status="streaming", rows=self.rows)
 
     def _metric(self) -> Array:
         """Numbers that change if the model's start or metric does."""
         frame = self._job.reading.frame
-        probes = map(
-            frame.values, (frame.zeros(), {name: 1 + each for name, each in frame.zeros().items()})
-        )
-        return np.concatenate(
-            [each[name].ravel() for each in probes for name in sorted(frame.roots)]
-        )
+        zeros = frame.zeros()
+        probes = map(frame.values, (zeros, {name: 1 + each for name, each in zeros.items()}))
+        return np.concatenate([each[n].ravel() for each in probes for n in sorted(frame.roots)])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the state as NumPy arrays and JSON. An existing file is replaced atomically."""
@@ -178,11 +164,8 @@ class Stream:
         own = {"floor": self.floor, "schedule": self.schedule is not None, "seed": settings.seed}
         header = settings.stored(reading.variables) | {"stream_version": STREAM_VERSION} | own
         known = {**reading.frame.known, **reading.variables.start}
-        parts = {
-            "state": vars(self._state),
-            "known": known,
-            "flat": reading.coordinates.flat_widths,
-        }
+        flat = reading.coordinates.flat_widths
+        parts = {"state": vars(self._state), "known": known, "flat": flat}
         arrays = {f"{part}/{name}": each for part in parts for name, each in parts[part].items()}
         arrays |= {"geometry": self._metric(), "held": reading.held}
         with tree.replacing(path) as scratch, scratch.open("wb") as file:
@@ -216,14 +199,11 @@ class Stream:
             {n.removeprefix(part): each for n, each in arrays.items() if n.startswith(part)}
             for part in ("state/", "known/", "flat/")
         )
-        stream, options = (
-            cls.__new__(cls),
-            restored_options(settings, known, known, settings["seed"]),
-        )
+        stream = cls.__new__(cls)
+        options = restored_options(settings, known, known, settings["seed"])
         stream._set_up(model, schedule, settings["floor"], options, known)
-        reading = Reading(
-            stream._job.reading.problems.changed(flat), arrays["held"], stream._job.problem
-        )
+        problems = stream._job.reading.problems.changed(flat)
+        reading = Reading(problems, arrays["held"], stream._job.problem)
         stream._job, stream._rows = replace(stream._job, reading=reading), NewRows(reading)
         same_shape = state["weights"].shape == stream._state.weights.shape
         if not (same_shape and np.allclose(stream._metric(), arrays["geometry"], _SAME_METRIC, 0)):

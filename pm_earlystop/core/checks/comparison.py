@@ -60,16 +60,12 @@ def compare_path(problem: Problem, path: Path, room: int, advance: Progress) -> 
         modes, rows = _searched(problem, iterates, min(most + _SPARE_SCALES, _MOST_SCALES), advance)
     else:
         further = default_scales(problem, min(budget.further_scales, room))
-        modes = problem.modes(
-            np.unique([*matched, *further[further > _DISTINCT * max(matched)]]), advance
-        )
+        further = further[further > _DISTINCT * max(matched)]
+        modes = problem.modes(np.unique([*matched, *further]), advance)
         rows = np.searchsorted(modes.scales, matched)
         if budget.refits and path.ending not in ("converged", "diverged"):
-            maximum = (
-                problem.maximum
-                if problem.maximum and problem.maximum.ending == "converged"
-                else None
-            )
+            best = problem.maximum
+            maximum = best if best and best.ending == "converged" else None
     distances, gaps = np.full((2, len(iterates)), np.nan)
     for i in np.flatnonzero(modes.converged[rows]):
         mode, eta = problem.restore_mode(modes, rows[i]), problem.restore(iterates[i]).eta

@@ -21,9 +21,8 @@ def curvature_p_value(state: State) -> float:
     """
     likelihood, jacobian = state.likelihood, state.jacobian
     width = jacobian.fitted.shape[1] + jacobian.shrunk.shape[1]
-    if not (likelihood.scalar and likelihood.has_sampler) or width > min(
-        likelihood.rows / _ROWS_A_COLUMN, _WIDEST
-    ):
+    room = min(likelihood.rows / _ROWS_A_COLUMN, _WIDEST)
+    if not (likelihood.scalar and likelihood.has_sampler) or width > room:
         return 1.0
     curvature, information = state.curvature, state.curvature.information
     columns = jacobian.shrunk @ np.eye(information.size, min(information.size, _MOST_COLUMNS))

@@ -37,9 +37,8 @@ def training_orders(
     if groups is not None:
         # Whole groups join one by one, as new groups would.
         codes = group_codes(groups, likelihood.rows)
-        orders = [
-            o[np.argsort(rng.permutation(codes.max() + 1)[codes[o]], kind="stable")] for o in orders
-        ]
+        turns = (rng.permutation(codes.max() + 1)[codes[order]] for order in orders)
+        orders = [o[np.argsort(t, kind="stable")] for o, t in zip(orders, turns, strict=True)]
     return orders, test
 
 
@@ -60,16 +59,11 @@ def score_estimators(
     mode, mode_found = train.geometry.mode(train, stop, scale**2)
     maximum = cast(State, train.maximum_from(mode))
     rows, size = [], train.likelihood.rows
-    for fit, converged in (
-        (maximum, maximum.ending == "converged"),
-        (stop, path.reached["stop"]),
-        (mode, mode_found),
-    ):
+    finished = (maximum.ending == "converged", path.reached["stop"], mode_found)
+    for fit, done in zip((maximum, stop, mode), finished, strict=True):
         losses = -test.likelihood.pointwise(test.predictor(fit.fitted, fit.position))
         error = losses.std() / np.sqrt(losses.size)
-        rows.append(
-            [-fit.loglik / size, losses.mean(), error, -train.start.loglik / size, converged]
-        )
+        rows.append([-fit.loglik / size, losses.mean(), error, -train.start.loglik / size, done])
     return np.array(rows, float).T
 
 

@@ -27,10 +27,7 @@ from .comparison import matched_scale
 from .noise import NoiseEstimator
 
 MOST_REPLICATES = 100_000  # Hundreds of times what a quantile needs.
-_BATCH_ENTRIES, _LARGEST_BATCH = (
-    2_000_000,
-    250,
-)  # Of the outcomes that go through the driver at once.
+_BATCH_ENTRIES, _LARGEST_BATCH = 2_000_000, 250  # Outcomes in the driver at once: 16 MB an array.
 _BATCHED_WORK, _BATCHED_COUNTS = 2e11, (40, 200)  # About a second's arithmetic in matrix products,
 _SINGLE_WORK, _SINGLE_COUNTS = 1.2e10, (20, 200)  # and in fits one by one. Forty give p to 0.08.
 _TOO_DEAR = 3e11  # Above this work a replicate, the least count would take minutes.
@@ -84,11 +81,9 @@ class Experiment:
         work = _STEP_WORK * (1 if self.problem.affine else _CURVED_STEP) + rows * (_ROW_WORK + gram)
         if self.problem.geometry.default_rule == LeastRisk.criterion:
             work = _EM_STEP_WORK + _EM_ROW_WORK * (rows + size)
-        return (
-            0
-            if steps * work > _TOO_DEAR
-            else int(np.clip(_SINGLE_WORK // (steps * work), *_SINGLE_COUNTS))
-        )
+        if steps * work > _TOO_DEAR:
+            return 0
+        return int(np.clip(_SINGLE_WORK // (steps * work), *_SINGLE_COUNTS))
 
     def run[T](
         self,
@@ -105,9 +100,7 @@ class Experiment:
 
         def work(task: tuple[Sequence[tuple[T, float]], Any]) -> list[Rerun]:
             values, noises = zip(*task[0], strict=True)
-            return self._simulate(
-                np.stack([predictor(v) for v in values]), np.array(noises), task[1]
-            )
+            return self._simulate(np.stack([*map(predictor, values)]), np.array(noises), task[1])
 
         done = gather(work, [(truths[piece], seeds[piece]) for piece in pieces], executor, advance)
         each = Gathered[Rerun](len(truths), interrupted=done.interrupted)
@@ -135,18 +128,13 @@ class Experiment:
         factors = {"prior_scale": units, "loss": (units / noises) ** 2}
         for fit in fits.values():
             fit |= {key: (fit[key] * factors.get(key, np.ones(units.size))).tolist() for key in fit}
-        iterations, losses = (
-            np.array(list(curve)),
-            np.reshape(list(curve.values()), (-1, units.size)),
-        )
-        return [
-            Rerun(
-                {name: {k: v[i] for k, v in fit.items()} for name, fit in fits.items()},
-                iterations,
-                row,
-            )
-            for i, row in enumerate((losses * factors["loss"]).T)
-        ]
+        iterations = np.array(list(curve))
+        losses = np.reshape(list(curve.values()), (-1, units.size)) * factors["loss"]
+
+        def own(i: int) -> dict[str, Any]:
+            return {name: {key: each[i] for key, each in fit.items()} for name, fit in fits.items()}
+
+        return [Rerun(own(i), iterations, row) for i, row in enumerate(losses.T)]
 
     def _with(self, outcomes: list[Array]) -> Problem:
         pairs = zip(self.problem.likelihood.blocks, outcomes, strict=True)
@@ -156,6 +144,7 @@ class Experiment:
         self, problem: Problem, truths: Array, units: Array
     ) -> tuple[dict[str, Any], dict[int, Any]]:
         measured, loss, curve = self.fixed_scale is not None, problem.loss_from(truths), {}
+        observe = (lambda s: curve.update({s.iteration: loss(s)})) if measured else None
         path = run(
             problem,
             self.method,
@@ -164,9 +153,7 @@ class Experiment:
             beyond="well past" if measured else "other stops",
             max_iter=self.max_iter,
             record=False,
-            observe=(lambda state: curve.update({state.iteration: loss(state)}))
-            if measured
-            else None,
+            observe=observe,
         )
         fits: dict[str, Any] = {}
         for name, stop in path.stops.items():
@@ -177,11 +164,8 @@ class Experiment:
             fixed = (self.fixed_scale / units).reshape(truths.shape[:-1])
             for name, scale in (("fixed_prior", fixed), ("evidence", problem.evidence_scale())):
                 if scale is not None:
-                    fits[name] = {
-                        "reached": 1,
-                        "prior_scale": scale,
-                        "loss": loss(problem.mode(scale)),
-                    }
+                    fits[name] = {"reached": 1, "prior_scale": scale}
+                    fits[name]["loss"] = loss(problem.mode(scale))
             best = problem.maximum if problem.budget.refits else None
             fits["mle"] = {"loss": loss(best) if best and best.ending == "converged" else np.nan}
         return fits, curve
@@ -197,28 +181,21 @@ def stop_p_values(reruns: Gathered[Rerun], path: Path) -> dict[str, Array]:
     """For each rule, the share of replicates that stop no earlier, and quantiles of their stops."""
     done, count = sorted(reruns.results), len(reruns.results) or np.nan
     reached = column(reruns, path.stops, "reached")[:, done] > 0
-    own = np.array(
-        [s.iteration if path.reached[name] else np.inf for name, s in path.stops.items()]
-    )
+    own = np.array([s.iteration if path.reached[n] else np.inf for n, s in path.stops.items()])
     stats = {}
     for key in ("prior_scale", "iteration"):
         values = np.where(reached, column(reruns, path.stops, key)[:, done], np.inf)
         values = values if done else np.full((own.size, 1), np.nan)
         stats[f"replicated_{key}"] = np.quantile(values, QUANTILES, axis=1, method="nearest").T
     later = np.sum(values >= own[:, None], axis=1)
-    smooth = (later + 1) / (count + 2)
-    return {
-        "p_value": later / count,
-        "p_value_mcse": np.sqrt(smooth * (1 - smooth) / count),
-    } | stats
+    share = (later + 1) / (count + 2)
+    return {"p_value": later / count, "p_value_mcse": np.sqrt(share * (1 - share) / count)} | stats
 
 
 def true_error(reruns: Gathered[Rerun]) -> tuple[Array, Array]:
     """Iterations, as far as half of the replicates' paths go, and each replicate's loss there."""
     curves = [reruns.results[i] for i in sorted(reruns.results)]
-    grid = sorted((curve.iterations for curve in curves), key=lambda each: each[-1])[
-        len(curves) // 2
-    ]
+    grid = sorted(curves, key=lambda curve: curve.iterations[-1])[len(curves) // 2].iterations
     if grid.size > _CURVE_POINTS:
         grid = grid[np.unique(np.geomspace(1, grid.size, _CURVE_POINTS).round().astype(int) - 1)]
     return grid, np.stack([np.interp(grid, curve.iterations, curve.losses) for curve in curves])
@@ -226,9 +203,7 @@ def true_error(reruns: Gathered[Rerun]) -> tuple[Array, Array]:
 
 def approximation(problem: Problem, means: Sequence[Array]) -> tuple[Array, float]:
     """The predictor of a truth given as means, and the least loss that the model can reach."""
-    blocks = [
-        replace(block, y=mean) for block, mean in zip(problem.likelihood.blocks, means, strict=True)
-    ]
+    blocks = [replace(b, y=mean) for b, mean in zip(problem.likelihood.blocks, means, strict=True)]
     eta = np.concatenate([LINKS_OF_MEANS[type(b.family)](b) for b in blocks])
     if not np.isfinite(eta).all():
         raise ModelError("truth holds a mean that is outside the range of its distribution.")

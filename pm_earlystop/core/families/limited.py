@@ -120,11 +120,8 @@ class Truncated(Bounded):
         lower = self.lower - self.discrete
         below, through = law.logcdf(lower, *arguments), law.logcdf(self.upper, *arguments)
         above, beyond = law.logsf(lower, *arguments), law.logsf(self.upper, *arguments)
-        return np.where(
-            below > above,
-            above + np.log(-np.expm1(beyond - above)),
-            through + np.log(-np.expm1(below - through)),
-        )
+        from_above = above + np.log(-np.expm1(beyond - above))
+        return np.where(below > above, from_above, through + np.log(-np.expm1(below - through)))
 
     def log_density(self, y: Array, eta: Array) -> Array:
         return self.base.log_density(y, eta) - self._log_mass(eta)

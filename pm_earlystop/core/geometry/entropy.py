@@ -96,16 +96,13 @@ class Entropy(Geometry):
         """In square roots, which stay meaningful where either image is near zero."""
         gap = 2 * np.sqrt(self.weights) * (np.sqrt(position) - np.sqrt(mode.position))
         eta = mode.predictor(mode.fitted, position)
-        return float(
-            2 * mode.likelihood.divergence(mode.eta[None], eta[None])[0, 0] + gap @ gap / mode.time
-        )
+        divergence = mode.likelihood.divergence(mode.eta[None], eta[None])[0, 0]
+        return float(2 * divergence + gap @ gap / mode.time)
 
     def constrained(self, problem: Problem) -> Problem:
         """With chi-squared for the Poisson likelihood, a mode has the most entropy at its level."""
         blocks = problem.likelihood.blocks
-        swapped = (
-            each if each.family.quadratic else replace(each, family=Pearson()) for each in blocks
-        )
+        swapped = (b if b.family.quadratic else replace(b, family=Pearson()) for b in blocks)
         return problem.with_outcomes(Likelihood(swapped))
 
     def mode(self, problem: Problem, near: State, variance: float) -> tuple[State, bool]:
@@ -171,9 +168,8 @@ class EntropicState(State):
 
     @cached_property
     def jacobian(self) -> Jacobian:
-        return Jacobian(
-            np.zeros((self.eta.size, 0)), scale_columns(self.geometry.operator, self.unit)
-        )
+        slopes = scale_columns(self.geometry.operator, self.unit)
+        return Jacobian(np.zeros((self.eta.size, 0)), slopes)
 
     @property
     def observed_weights(self) -> Array:
@@ -181,9 +177,8 @@ class EntropicState(State):
         likelihood, eta = self.likelihood, self.eta
         if likelihood.quadratic:
             return np.asarray(likelihood.root(eta) ** 2)
-        return (likelihood.score(eta) - likelihood.score(eta * (1 + _DIFFERENCE))) / (
-            _DIFFERENCE * eta
-        )
+        fall = likelihood.score(eta) - likelihood.score(eta * (1 + _DIFFERENCE))
+        return fall / (_DIFFERENCE * eta)
 
     @cached_property
     def ending(self) -> str | None:

@@ -51,15 +51,11 @@ def _squared_distance(state: State) -> Callable[[Array], Array]:
     # Both Krylov spaces together hold the answer at every scale.
     pair = state.components, curvature.components(state.position, state.time)
     vectors = np.stack([state.score, state.position])
-    overlaps = [
-        (m.expand(np.eye(m.values.size)) @ vectors.T * m.coefficients[:, None]) for m in pair
-    ]
+    overlaps = [m.expand(np.eye(m.values.size)) @ vectors.T * m.coefficients[:, None] for m in pair]
 
     def krylov(variances: Array) -> Array:
-        by_score, by_position = (
-            1 / (m.values + 1 / variances[:, None]) @ overlap
-            for m, overlap in zip(pair, overlaps, strict=True)
-        )
+        gains = (1 / (m.values + 1 / variances[:, None]) for m in pair)
+        by_score, by_position = map(np.matmul, gains, overlaps)
         cross = by_score[:, 1] + by_position[:, 0]
         return np.abs(by_score[:, 0] - cross / variances + by_position[:, 1] / variances**2)
 

@@ -32,9 +32,8 @@ class NormalGeometry(Geometry):
     def problem(self, predictor: Predictor, likelihood: Likelihood, seed: int = 0) -> Problem:
         kind = Problem
         if isinstance(predictor, Affine) and likelihood.quadratic:
-            kind = (
-                LinearGaussian if curvature_policy(predictor.slopes.shrunk) is EXACT else Quadratic
-            )
+            exact = curvature_policy(predictor.slopes.shrunk) is EXACT
+            kind = LinearGaussian if exact else Quadratic
         return kind(predictor, likelihood, self, seed)
 
     def penalty(self, position: Array) -> Any:

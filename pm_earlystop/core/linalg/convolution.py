@@ -37,18 +37,14 @@ class Convolution(LinearOperator):  # type: ignore[misc]
             kernel.ndim > 1 and max(kernel.shape) <= _LONGEST_BAND and (factors := _factors(kernel))
         ):
             self.bands = [
-                linalg.convolution_matrix(each, _BLOCK).T[::-1, ::-1].copy() for each in factors
+                linalg.convolution_matrix(f, _BLOCK).T[::-1, ::-1].copy() for f in factors
             ]
             self._apply = Convolution._by_axis
         else:
             reach = [side // 2 for side in kernel.shape]
-            self.padded = [
-                scipy.fft.next_fast_len(max(n + r, 2 * r + 1), real=True)
-                for n, r in zip(layout, reach, strict=True)
-            ]
-            spread = np.pad(
-                kernel, [(0, n - side) for n, side in zip(self.padded, kernel.shape, strict=True)]
-            )
+            least = np.maximum(np.add(layout, reach), 2 * np.array(reach) + 1)
+            self.padded = [scipy.fft.next_fast_len(int(n), real=True) for n in least]
+            spread = np.pad(kernel, [(0, n) for n in np.subtract(self.padded, kernel.shape)])
             self.spectrum = scipy.fft.rfftn(np.roll(spread, [-r for r in reach], range(len(reach))))
             self._apply = Convolution._by_fft
 
@@ -65,9 +61,8 @@ class Convolution(LinearOperator):  # type: ignore[misc]
         return self._apply(self, vector.reshape(1, *self.layout)).ravel()
 
     def _matmat(self, columns: Array) -> Array:
-        return (
-            self._apply(self, columns.T.reshape(-1, *self.layout)).reshape(columns.shape[1], -1).T
-        )
+        images = columns.T.reshape(-1, *self.layout)
+        return self._apply(self, images).reshape(len(images), -1).T
 
     def _directly(self, stack: Array) -> Array:
         return np.asarray(scipy.ndimage.convolve(stack, self.kernel[None], float, "constant"))
@@ -96,9 +91,7 @@ class Convolution(LinearOperator):  # type: ignore[misc]
         for axis, length in enumerate(self.layout[:-1], 1):
             values = scipy.fft.ifft(values, axis=axis, overwrite_x=True, workers=workers)
             values = values[(slice(None),) * axis + (slice(length),)]
-        return np.asarray(
-            scipy.fft.irfft(values, self.padded[-1], workers=workers)[..., : self.layout[-1]]
-        )
+        return scipy.fft.irfft(values, self.padded[-1], workers=workers)[..., : self.layout[-1]]
 
 
 def _factors(kernel: Array) -> list[Array] | None:
@@ -106,12 +99,9 @@ def _factors(kernel: Array) -> list[Array] | None:
     peak: Any = np.unravel_index(np.argmax(np.abs(kernel)), kernel.shape)
     if kernel[peak] == 0:
         return None
-    factors = [
-        kernel[(*peak[:axis], slice(None), *peak[axis + 1 :])] / kernel[peak]
-        for axis in range(kernel.ndim)
-    ]
+    lines = ((*peak[:axis], slice(None), *peak[axis + 1 :]) for axis in range(kernel.ndim))
+    factors = [kernel[line] / kernel[peak] for line in lines]
     factors[0] = factors[0] * kernel[peak]
-    exact = np.allclose(
-        reduce(np.multiply.outer, factors), kernel, 0, _ROUNDING * abs(kernel[peak])
-    )
+    product = reduce(np.multiply.outer, factors)
+    exact = np.allclose(product, kernel, 0, _ROUNDING * abs(kernel[peak]))
     return factors if exact else None

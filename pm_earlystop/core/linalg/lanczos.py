@@ -60,11 +60,7 @@ def lanczos(
         if residual.max() < _SOLVED and (step >= _LEAST_STEPS or residual.max() < _EXHAUSTED):
             break
         current = moved * np.where(beta > 0, 1 / np.maximum(beta, TINY), 0.0)[:, None]
-    done = step + 1
-    return [
-        _ritz(alphas[i, :done], betas[i, : done - 1], norms[i], basis[i, :done])
-        for i in range(count)
-    ]
+    return list(map(_ritz, alphas[:, : step + 1], betas[:, :step], norms, basis[:, : step + 1]))
 
 
 def _ritz(alphas: Array, betas: Array, norm: float, basis: Array) -> Ritz:

@@ -33,11 +33,8 @@ def dense(matrix: Matrix) -> Array:
 
 
 def diagonal(entries: Array) -> Matrix:
-    return (
-        np.diag(entries)
-        if entries.size <= SMALL_SIDE
-        else sparse.diags_array(entries, format="csr")
-    )
+    small = entries.size <= SMALL_SIDE
+    return np.diag(entries) if small else sparse.diags_array(entries, format="csr")
 
 
 def times(matrix: Matrix, vectors: Array) -> Array:
@@ -135,10 +132,8 @@ def _as_sparse(block: Matrix) -> Matrix:
         return sparse.csr_array(block)
     rows, columns = block.shape
     index = np.int32 if block.size <= np.iinfo(np.int32).max else np.int64
-    layout = (
-        np.tile(np.arange(columns, dtype=index), rows),
-        np.arange(rows + 1, dtype=index) * columns,
-    )
+    indices = np.tile(np.arange(columns, dtype=index), rows)
+    layout = indices, np.arange(rows + 1, dtype=index) * columns
     return sparse.csr_array((block.ravel(), *layout), shape=block.shape)
 
 

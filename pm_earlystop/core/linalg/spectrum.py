@@ -43,9 +43,7 @@ def inverse_root(matrix: Array) -> Array:
         return np.asarray((matrix > TINY) / scale)
     values, vectors = np.linalg.eigh(np.nan_to_num(matrix / np.outer(scale, scale)))
     kept = values > _ROOT_TOLERANCE
-    return np.asarray(
-        vectors[:, kept] / np.sqrt(values[kept]) @ vectors[:, kept].T / scale[:, None]
-    )
+    return vectors[:, kept] / np.sqrt(values[kept]) @ vectors[:, kept].T / scale[:, None]
 
 
 def eigensystem(matrix: Array) -> tuple[Array, Array]:

@@ -35,9 +35,8 @@ def _solve(problem: Problem, scales: Array) -> tuple[Array, Array, Array]:
     info, q = curvature.information, start.fitted.size
     values = np.concatenate([np.ones(q), curvature.values])
     prior = np.hstack([np.zeros((scales.size, q)), np.outer(scales**-2.0, curvature.counts)])
-    sample, places = likelihood.take(
-        np.arange(0, likelihood.rows, likelihood.rows // _WEIGHT_ROWS + 1)
-    )
+    stride = likelihood.rows // _WEIGHT_ROWS + 1
+    sample, places = likelihood.take(np.arange(0, likelihood.rows, stride))
 
     def mean_weight(eta: Array) -> Array:
         weights = [b.family.weight(part) for b, part in sample.split(eta[:, places])]

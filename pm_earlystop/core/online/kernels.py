@@ -33,9 +33,8 @@ def _terms(code: int, y: float, eta: float, shape: float) -> tuple[float, float,
         return mean, y - mean, 0.25 * shape
     if code in (rows.POISSON, rows.NEGATIVE_BINOMIAL, rows.GAMMA):
         mean = np.exp(min(max(eta, -_ETA_LIMIT), _ETA_LIMIT))
-        damping = (
-            1.0 if code == rows.POISSON else shape / (mean if code == rows.GAMMA else shape + mean)
-        )
+        spread = mean if code == rows.GAMMA else shape + mean
+        damping = 1.0 if code == rows.POISSON else shape / spread
         return mean, (y - mean) * damping, max(mean, y) * damping
     shortfall = max(1.0 - y * eta, 0.0)
     if code == rows.HINGE:
@@ -260,9 +259,8 @@ def follow(
             half = len(history) // 2
             for b in range(half):
                 for c in range(history.shape[1]):
-                    history[b, c] = history[2 * b + 1, c] + (
-                        history[2 * b, c] if c < rows.TRACKED else 0.0
-                    )
+                    earlier = history[2 * b, c] if c < rows.TRACKED else 0.0
+                    history[b, c] = history[2 * b + 1, c] + earlier
             history[half:] = 0.0
             clock[rows.BIN_ROWS] *= 2
         entries = history[int((clock[rows.ROWS] - 1) // clock[rows.BIN_ROWS])]

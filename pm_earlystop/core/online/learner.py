@@ -12,12 +12,14 @@ from ..problem.predictors import Affine
 from ..problem.problem import Problem
 from . import rows
 
-SAMPLE = 1000
-"""The least batch. Large problems use a fiftieth of their rows, so that rare columns recur."""
-BLOCK = 64
-"""Rows of a large problem are visited in blocks of this many, which keeps them in cache."""
-_SPREAD = 100.0
-"""Columns whose mean squares differ by more than this factor are evened out."""
+SAMPLE, _SAMPLE_PARTS = 1000, 50  # The batch: these rows or that part, so that rare columns recur.
+BLOCK = 64  # Rows of a large problem are visited in blocks of this many, which stay in cache.
+_LEAST_BLOCKS, _MIXED = 200, 1.3  # With so many, random order keeps their F ratio under this.
+_SPREAD = 100.0  # Columns whose mean squares differ more are evened out, or no one rate suits.
+_EMPTY = 1e-20  # Of the largest mean square: a smaller column is the rounding of its centring.
+_INTERCEPT_SHARE = 0.02  # As in Bottou's program, intercepts move slowly: every row moves them.
+_CAUTION, _MOST_TRIALS = 4, 8  # The search starts this far below the rule, and spans 2^8 each way.
+_CLEARLY = 3  # Standard errors: on sparse rows a batch holds little but noise.
 
 
 class Learner:
@@ -36,7 +38,7 @@ class Learner:
         self.problem, self.penalty, self.rng = problem, penalty, rng
         self.block = block = rows.only_block(problem.likelihood)
         self.count, matrix, columns = block.rows, predictor.slopes.shrunk, predictor.slopes.fitted
-        batch = min(self.count, max(SAMPLE, self.count // 50))
+        batch = min(self.count, max(SAMPLE, self.count // _SAMPLE_PARTS))
         self.sample = np.sort(rng.choice(self.count, batch, replace=False))
         places = self._places(self.sample)
         self.coupling = np.zeros((predictor.n_fitted, predictor.n_shrunk))
@@ -53,14 +55,11 @@ class Learner:
         if penalty:
             self._even_out(take_rows(matrix, places))
         self.matrix = scale_columns(matrix, self.units)
-        self.row_squares = max(
-            column_squares(take_rows(self.matrix, places)).sum() / places.size, TINY
-        )
-        # As in Bottou's program, intercepts move slowly, since every row moves them.
-        share = 0.02 if sparse.issparse(matrix) else 1 / predictor.n_shrunk
-        self.fitted_units = np.sqrt(
-            share * self.row_squares / np.maximum(np.mean(columns**2, axis=0), TINY)
-        )
+        squares = column_squares(take_rows(self.matrix, places))
+        self.row_squares = max(squares.sum() / places.size, TINY)
+        share = _INTERCEPT_SHARE if sparse.issparse(matrix) else 1 / predictor.n_shrunk
+        sizes = np.maximum(np.mean(columns**2, axis=0), TINY)
+        self.fitted_units = np.sqrt(share * self.row_squares / sizes)
         self.columns = np.ascontiguousarray(columns * self.fitted_units)
         self._mix()
         self.reset()
@@ -76,26 +75,23 @@ class Learner:
         squares = column_squares(sample) / np.maximum(seen, 1)
         if not squares.any():
             return
-        smallest = (
-            np.median(squares[squares > 0])
-            if sparse.issparse(sample)
-            else squares[squares > 1e-20 * squares.max()].min()
-        )
+        smallest = squares[squares > _EMPTY * squares.max()].min()
+        if sparse.issparse(sample):
+            smallest = np.median(squares[squares > 0])
         target = max(smallest, self.penalty / self.curvature)
         if squares.max() > _SPREAD * target:
             self.units = np.sqrt(target / np.maximum(squares, target))
-            self.refunds = (
-                self.penalty * (1 - self.units**2) * sample.shape[0] / np.maximum(seen, 1)
-            )
+            added = self.penalty * (1 - self.units**2)
+            self.refunds = added * sample.shape[0] / np.maximum(seen, 1)
 
     def _mix(self) -> None:
         """Blocks are fair only if the rows are already in random order; if not, shuffle rows."""
         self.stride = 1
-        if self.count >= 200 * BLOCK:
+        if self.count >= _LEAST_BLOCKS * BLOCK:
             whole = self.count // BLOCK * BLOCK
             y = self.outcomes[1][:whole, 0]
             between = y.reshape(-1, BLOCK).mean(axis=1).var() * BLOCK
-            self.stride = BLOCK if between <= 1.3 * y.var() else 1
+            self.stride = BLOCK if between <= _MIXED * y.var() else 1
 
     def reset(self) -> None:
         size, fitted = self.units.size, self.fitted_units.size
@@ -119,17 +115,8 @@ class Learner:
         stride = self.stride if among is None else 1
         order = self.rng.permutation(np.arange(0, self.count, stride)) if among is None else among
         schedule = np.array([rate, decay, power, self.penalty, average_from], float)
-        sweep(
-            self._design,
-            self.columns,
-            self.outcomes,
-            order,
-            stride,
-            schedule,
-            self.weights,
-            self.refunds,
-            self.clock,
-        )
+        data = self._design, self.columns, self.outcomes
+        sweep(*data, order, stride, schedule, self.weights, self.refunds, self.clock)
 
     @cached_property
     def _design(self) -> Any:
@@ -146,10 +133,8 @@ class Learner:
         """The problem's fitted coordinates and position."""
         fitted, weights = self._current()
         position = weights * self.units
-        return (
-            self.problem.start.fitted + fitted * self.fitted_units - self.coupling @ position,
-            position,
-        )
+        fitted = self.problem.start.fitted + fitted * self.fitted_units
+        return fitted - self.coupling @ position, position
 
     def weights_rate(self) -> float:
         """The rate at which the first updates are the size of the expected final weights.
@@ -159,24 +144,17 @@ class Learner:
         by_data = 1 / (self.curvature * self.row_squares)
         if not self.penalty:
             return by_data
-        by_prior = np.sqrt(
-            self.units.size / (self.penalty * self.count) / (self.curvature * self.row_squares)
-        )
+        by_prior = np.sqrt(self.units.size / (self.penalty * self.count) * by_data)
         return float(min(by_data, by_prior))
 
     def searched_rate(self) -> float:
         """Halve or double the rate while one pass over a small batch ends clearly better."""
         likelihood, places = self.problem.likelihood.take(self.sample)
-        matrix, offset, order = (
-            take_rows(self.matrix, places),
-            self.outcomes[3][places],
-            self.rng.permutation(self.sample),
-        )
+        matrix, offset = take_rows(self.matrix, places), self.outcomes[3][places]
+        order = self.rng.permutation(self.sample)
         # Two thirds of the batch are learned from, and the rest stand for all other rows.
-        seen, unseen = (
-            order[: max(order.size * 2 // 3, 1)],
-            np.isin(self.sample, order[order.size * 2 // 3 :]),
-        )
+        cut = order.size * 2 // 3
+        seen, unseen = order[: max(cut, 1)], np.isin(self.sample, order[cut:])
         # The rows learned from count for their share of the objective, as their penalty does.
         share = seen.size / self.count if self.penalty else 0.0
 
@@ -185,24 +163,22 @@ class Learner:
             self.reset()
             self.sweep(rate, among=seen)
             fitted, weights = self._current()
-            losses = -likelihood.pointwise(
-                offset + matrix @ weights + self.columns[places] @ fitted
-            )
+            eta = offset + matrix @ weights + self.columns[places] @ fitted
+            losses = -likelihood.pointwise(eta)
             learned = share * losses[~unseen].mean() if share else 0.0
             penalty = self.penalty * np.sum((weights * self.units) ** 2) / 2
             return (1 - share) * losses[unseen] + learned + penalty
 
         def better(new: Array, old: Array) -> bool:
-            """By three standard errors: on sparse rows a batch holds little but noise."""
             gain = old - new
             if not np.isfinite(gain).all():
                 return not np.isfinite(old).all()
-            return bool(gain.mean() > 3 * gain.std() / np.sqrt(gain.size))
+            return bool(gain.mean() > _CLEARLY * gain.std() / np.sqrt(gain.size))
 
-        rate = self.weights_rate() / 4
+        rate = self.weights_rate() / _CAUTION
         here = costs(rate)
         factor = 2.0 if costs(2 * rate).mean() < here.mean() else 0.5
-        for _ in range(8):
+        for _ in range(_MOST_TRIALS):
             if not better(there := costs(rate * factor), here):
                 break
             rate, here = rate * factor, there

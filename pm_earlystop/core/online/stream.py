@@ -43,9 +43,8 @@ class StreamState:
         information = np.append(np.zeros(fitted.shape[1]), 1.0 - flat)
         history = np.zeros((_BINS, rows.TRACKED + min(MOST_TRACKED, units.size)))
         clock = np.array([0.0, 0.0, 0.0, 1.0])
-        return cls(
-            units, np.zeros((units.size, learners)), information, np.zeros(learners), clock, history
-        )
+        weights = np.zeros((units.size, learners))
+        return cls(units, weights, information, np.zeros(learners), clock, history)
 
     @property
     def count(self) -> int:
@@ -81,18 +80,12 @@ class StreamState:
         """The history's statistics, and the coordinates that it tracks, by bin."""
         history = self.history[self.history[:, rows.COUNT] > 0]
         counts, seen = history[:, rows.COUNT], np.cumsum(history[:, rows.COUNT])
-        sums = {
-            "loss": rows.LOSS,
-            "rate": rows.RATE,
-            "floor": rows.FLOOR,
-            "update_ratio": rows.UPDATE,
-        }
+        sums = dict(loss=rows.LOSS, rate=rows.RATE, floor=rows.FLOOR, update_ratio=rows.UPDATE)
         stats = {name: history[:, column] / counts for name, column in sums.items()}
         stats["running_loss"] = np.cumsum(history[:, rows.LOSS]) / seen
         stats["memory"] = np.minimum(counts / history[:, rows.FORGETTING], seen)
-        return stats | {"row": seen.astype(int)}, history[:, rows.TRACKED :] * self.units[
-            :MOST_TRACKED
-        ]
+        tracked = history[:, rows.TRACKED :] * self.units[:MOST_TRACKED]
+        return stats | {"row": seen.astype(int)}, tracked
 
 
 def _floors(floor: float | str) -> Array:

@@ -44,15 +44,9 @@ class Path:
         numbers = np.array([each.iteration for each in self.iterates])
         if numbers.size <= most:
             return self.iterates
-        spaced = np.searchsorted(numbers, np.geomspace(1, numbers[-1], most)).clip(
-            0, numbers.size - 1
-        )
-        wanted = {
-            0,
-            numbers[-1],
-            *numbers[spaced],
-            *(int(s.iteration) for s in self.stops.values()),
-        }
+        spaced = np.searchsorted(numbers[:-1], np.geomspace(1, numbers[-1], most))
+        stops = (int(stop.iteration) for stop in self.stops.values())
+        wanted = {0, numbers[-1], *numbers[spaced], *stops}
         return [each for each in self.iterates if each.iteration in wanted]
 
     def status(self, rule: str) -> str:
@@ -70,9 +64,7 @@ class _Record:
         self.with_df = with_df
         self.stats: dict[str, list[Any]] = defaultdict(list)
         self.iterates: list[Iterate] = []
-        self.room = int(
-            np.clip(KEPT_ENTRIES // problem.predictor.n_shrunk, _LEAST_KEPT, KEPT_ITERATES)
-        )
+        self.room = min(max(KEPT_ENTRIES // problem.predictor.n_shrunk, _LEAST_KEPT), KEPT_ITERATES)
         self.began, self.spacing = perf_counter(), 0.0
 
     def add(self, state: State, extra: Mapping[str, Any]) -> None:

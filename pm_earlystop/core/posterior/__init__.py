@@ -23,13 +23,12 @@ def draw_posterior(
     progress: Callable[[], AbstractContextManager[Progress]],
 ) -> Posterior:
     """Draws by the ``chosen`` route, or else by the first that passes its diagnostics."""
-    routes = (
-        [chosen] if isinstance(chosen, Route) else [r for r in ROUTES if chosen in (None, r.name)]
-    )
+    named = [route for route in ROUTES if chosen in (None, route.name)]
+    routes = [chosen] if isinstance(chosen, Route) else named
     if not routes:
         names = [route.name for route in ROUTES]
         raise ModelError(
-            f"posterior must be a DataTree of draws, or one of {names}; got {chosen!r}."
+            f"posterior must be a DataTree of draws or one of {names}, not {chosen!r}."
         )
     posterior = None
     for route in (each for each in routes if each.applies(target)):

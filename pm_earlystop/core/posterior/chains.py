@@ -30,15 +30,13 @@ class NUTS(Route):
         df = curvature.trace(lambda values: values * ridge_gain(variance)(values))
         first = bool(df > _DOMINANT * curvature.information.size) and isinstance(curvature, Eigen)
         attempts, count = [], request.draws
-        for centered, acceptance, draws in (
-            (first, _ACCEPTANCE, count // 2),
-            (not first, _HARDER, count),
-        ):
+        tries = (first, _ACCEPTANCE, count // 2), (not first, _HARDER, count)
+        for centered, accept, draws in tries:
             lengths = {"draws": max(draws, _LEAST_DRAWS), "tune": max(draws, _LEAST_TUNING)}
             seed = int(request.rng.integers(np.iinfo(np.int32).max + 1))
             try:
                 chains = target.sample(
-                    centered, seed, chains=CHAINS, target_accept=acceptance, **lengths
+                    centered, seed, chains=CHAINS, target_accept=accept, **lengths
                 )
             except RuntimeError as error:
                 cause = str(error)

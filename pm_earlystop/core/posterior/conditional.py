@@ -53,13 +53,10 @@ def conditional_posterior(
     log_weights = log_ratios + problems.log_corrections(draws)
     weights, pareto_k = smoothed(log_weights)
     reliable = _usable(weights, pareto_k)
-    stats = {
-        "elpd_loo": elpd_loo(fit.state, fit.precision.variance),
-        "log_evidence": fit.log_evidence
-        + (special.logsumexp(log_weights, b=1 / count) if reliable else 0),
-        "pareto_k": pareto_k,
-        "refitted": not reliable and fit.problem.affine,
-    }
+    correction = special.logsumexp(log_weights, b=1 / count) if reliable else 0
+    stats = {"elpd_loo": elpd_loo(fit.state, fit.precision.variance)}
+    stats |= {"log_evidence": fit.log_evidence + correction, "pareto_k": pareto_k}
+    stats["refitted"] = not reliable and fit.problem.affine
     if stats["refitted"]:
         fitted, positions, settled = hamiltonian_draws(fit, count, rng)
         draws = replace(draws, fitted=fitted, positions=positions)

@@ -92,10 +92,8 @@ class Chains:
         if enough and chains > 1:
             seen["r_hat"] = float(np.max(array_stats.rhat(flat)))
         if "diverging" in self.stats:
-            seen |= {
-                "divergences": int(self.stats["diverging"].sum()),
-                "transitions": chains * length,
-            }
+            seen["divergences"] = int(self.stats["diverging"].sum())
+            seen["transitions"] = chains * length
         return seen
 
     def thinned(self, route: str, count: int) -> Posterior:
@@ -106,9 +104,8 @@ class Chains:
         def thin(draws: Array) -> Array:
             return draws[:, kept].reshape(-1, *draws.shape[2:])
 
-        values = {
-            n: np.broadcast_to(v, (chains * kept.size, *v.shape)) for n, v in self.fixed.items()
-        }
+        total = chains * kept.size
+        values = {name: np.broadcast_to(v, (total, *v.shape)) for name, v in self.fixed.items()}
         values |= {name: thin(each) for name, each in self.draws.items()}
         scales = None if self.scales is None else thin(self.scales)
         stats = {name: thin(each) for name, each in self.stats.items()}

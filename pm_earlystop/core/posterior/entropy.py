@@ -17,24 +17,18 @@ from .hamiltonian import NEAR_MODE, Hamiltonian
 from .route import Request, Route, Target
 
 _WARM_UP = 60  # Transitions. From near the mode, the step and the metric settle well within them.
-_SCALE_TURNS = range(
-    10, 45
-)  # Those that move the scale: after the step settles, and not to the end.
+_SCALE_TURNS = range(10, 45)  # Those that move the scale: once the step settles, not to the end.
 _LEAST_PIXELS = 500  # With fewer, the chains' own penalty is too noisy to set the scale by.
 _FORGETTING = 0.15  # The weight of each transition in the running mean that sets the metric.
 _CAUTION = 0.85  # Of the adapted step, since the adaptation ends on a noisy value.
 _LIFT = 0.1  # Of a pixel's prior size, added to a mode near zero so that its log is typical.
 _SEARCH, _TOLERANCE = (-5, 9), 0.1  # For the log variance: about the geometry's range of scales.
 _DRAWS = ((500, 1600), (20_000, 400), (np.inf, 240))  # By pixels. Large images average noise out.
-_LOG_STRENGTHS = np.linspace(
-    -25, 12, 371
-)  # Beyond these, the tabulated mean has reached its limits.
+_LOG_STRENGTHS = np.linspace(-25, 12, 371)  # Beyond these, the tabulated mean is at its limits.
 _LOG_RATIOS = 1e-3 * np.sinh(np.linspace(-11, 11, 4001))  # Nodes fine enough for the strongest.
 _WORKING_ROWS = 15  # Images that each chain holds besides its draws.
 _LEAST_KEPT = 10  # Draws of each chain, however large the image.
-_DIAGNOSED_MEANS = (
-    100  # The loss depends on the fitted means, so theirs is the mixing that matters,
-)
+_DIAGNOSED_MEANS = 100  # The loss depends on the fitted means, so their mixing is what matters,
 _TYPICAL_R_HAT = 0.9  # and it sums over them all, so a few slow ones do not.
 
 
@@ -55,11 +49,8 @@ class _InLogs(Hamiltonian):
     def __init__(
         self, problem: Problem, points: Array, variance: float, rng: np.random.Generator
     ) -> None:
-        self.problem, self.variance, self.entropy = (
-            problem,
-            variance,
-            cast(Entropy, problem.geometry),
-        )
+        self.problem, self.variance = problem, variance
+        self.entropy = cast(Entropy, problem.geometry)
         self.log_center = np.log(self.entropy.center)
         self.fit_metric(np.exp(points).mean(axis=0))
         self.step = NEAR_MODE * self.log_center.size**-0.25 / np.sqrt(1 + variance)
@@ -98,10 +89,8 @@ class EntropyChains(Route):
     def count(self, target: Target, asked: int | None) -> int:
         size = target.problem.predictor.n_shrunk
         length = -(-(asked or next(draws for most, draws in _DRAWS if size <= most)) // CHAINS)
-        what, remedy = (
-            f"{CHAINS * length:,} draws of {size:,} pixels",
-            "Use fit and compare instead.",
-        )
+        what = f"{CHAINS * length:,} draws of {size:,} pixels"
+        remedy = "Use fit and compare instead."
         require_memory(CHAINS * (length + _WORKING_ROWS) * size, what, remedy)
         return CHAINS * length
 
@@ -116,16 +105,12 @@ class EntropyChains(Route):
         rows = np.linspace(0, problem.likelihood.size - 1, _DIAGNOSED_MEANS).astype(int)
         means = np.stack([problem.predictor(np.zeros(0), chain).T[rows] for chain in positions], 1)
         means = means[np.ptp(means, axis=(1, 2)) > 0]
-        ess, r_hat = (
-            np.median(array_stats.ess(means)),
-            np.quantile(array_stats.rhat(means), _TYPICAL_R_HAT),
-        )
+        seen = {"ess": np.median(array_stats.ess(means))}
+        seen["r_hat"] = np.quantile(array_stats.rhat(means), _TYPICAL_R_HAT)
         count = min(length, max(DRAW_BUDGET // size // CHAINS, _LEAST_KEPT))
         kept = positions[:, np.linspace(0, length - 1, count).astype(int)].reshape(-1, size)
         draws = Draws(kept[:, :0], np.full(len(kept), np.sqrt(chains.variance)), kept[:, :0], kept)
-        return Posterior(
-            self.name, target.natural(draws), {"ess": ess, "r_hat": r_hat}, draws.scales
-        )
+        return Posterior(self.name, target.natural(draws), seen, draws.scales)
 
 
 def _warmed_up(problem: Problem, request: Request) -> _InLogs:

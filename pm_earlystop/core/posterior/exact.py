@@ -12,9 +12,7 @@ from .draws import Draws, Posterior
 from .route import Request, Route, Target
 
 _GRID = 160  # Points a side: once the grid has closed in, a cell is under a tenth of an sd.
-_KNOTS = (
-    4 * _GRID
-)  # For the scale's hyperprior, which is smooth and costs a pass over the spectrum.
+_KNOTS = 4 * _GRID  # For the scale's hyperprior, which is smooth and costs a pass over λ.
 _BELOW, _REACH = 8, 15  # How far the first grid goes, in logs, below the scales and on other sides.
 _NEGLIGIBLE = 14  # Nats under the peak: a cell there has a millionth of its mass.
 _ZOOMS = 6  # Each narrows the grid up to fiftyfold.
@@ -73,10 +71,8 @@ def _exact_draws(
 
     low, high = density.scale_prior.range
     best = mode[-1] - np.log(density.ratio(mode[:-1]))
-    box = [
-        (mode[0] - _REACH, mode[0] + _REACH),
-        (min(low, best) - _BELOW, max(high, best) + _REACH),
-    ]
+    scales = min(low, best) - _BELOW, max(high, best) + _REACH
+    box = [(mode[0] - _REACH, mode[0] + _REACH), scales]
     helds, log_relative = _sample_grid(log_density, box, bool(density.anchor.size), count, rng)
     held = helds[:, None][:, : density.anchor.size]
     ratio, relative = np.array([density.ratio(h) for h in held]), np.exp(log_relative)
@@ -117,15 +113,11 @@ def _sample_grid(
         table = log_density(*axes)
         cells = [(high - low) / (_GRID - 1) for low, high in box]
         used = np.nonzero(table > table.max() - _NEGLIGIBLE)
-        box = [
-            (axis[at.min()] - cell, axis[at.max()] + cell)
-            for axis, at, cell in zip(axes, used, cells, strict=True)
-        ]
+        sides = zip(axes, used, cells, strict=True)
+        box = [(axis[at.min()] - cell, axis[at.max()] + cell) for axis, at, cell in sides]
         if all(np.ptp(at) > axis.size / 2 - 1 for at, axis in zip(used, axes, strict=True)):
             break
     chosen = rng.choice(table.size, count, p=special.softmax(table).ravel())
-    first, second = (
-        axis[at] + cell * rng.uniform(-0.5, 0.5, count)
-        for axis, at, cell in zip(axes, np.unravel_index(chosen, table.shape), cells, strict=True)
-    )
+    sides = zip(axes, np.unravel_index(chosen, table.shape), cells, strict=True)
+    first, second = (axis[at] + cell * rng.uniform(-0.5, 0.5, count) for axis, at, cell in sides)
     return first, second

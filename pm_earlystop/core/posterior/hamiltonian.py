@@ -74,9 +74,8 @@ class _AroundMode(Hamiltonian):
         super().__init__(NEAR_MODE * self.draw(), rng)
 
     def place(self, points: Array) -> State:
-        return self.fit.problem.restore(
-            self.fit.displaced(*np.split(points, [self.info.n_fitted], axis=1))
-        )
+        fitted, positions = np.split(points, [self.info.n_fitted], axis=1)
+        return self.fit.problem.restore(self.fit.displaced(fitted, positions))
 
     def evaluate(self, points: Array, with_density: bool) -> tuple[Array, Array | None]:
         state, info, variance = self.place(points), self.info, self.precision.variance

@@ -21,25 +21,15 @@ from .route import Correctable, Request, Route, Target
 from .weights import effective_size, resample, smoothed
 
 _TAIL_DF = 2  # A noise or group sd that may be near zero has a long tail in its log to cover.
-_FIRST_WIDTH, _WIDTH = (
-    1.2,
-    1.1,
-)  # A proposal's sd over Laplace's, and its variance over the pilot's.
+_FIRST_WIDTH, _WIDTH = 1.2, 1.1  # A proposal's sd over Laplace's, and variance over the pilot's.
 _PILOT_DOUBT = 3  # Effective pilot points, a hyperparameter, that earn it half the trust.
 _EDGE = 1e-9  # Keeps quasi-random levels off 0 and 1, whose quantiles are infinite.
 _LEAST_DROP, _MOST_DROP = 0.01, 1e3  # Nats over half an sd: bounds on a level or broken direction.
 _POOL = 4  # Weighted draws for each that is kept, so that few are kept twice.
-_POINTS = (
-    (0, 1),
-    (1, 64),
-    (4, 256),
-    (np.inf, 512),
-)  # By hyperparameters: powers of two, for Sobol.
+_POINTS = ((0, 1), (1, 64), (4, 256), (np.inf, 512))  # By hyperparameters: Sobol's powers of two.
 _QUADRATIC_POINTS = ((0, 1), (3, 128), (4, 256), (np.inf, 512))  # Pareto k then has only these.
 _CURVED_POINTS = ((0, 1), (1, 64), (4, 128), (np.inf, 256))  # Each costs several Jacobians.
-_USUAL_DRAWS = (
-    1000  # More draws than this get more points too, or their error would stay as it was.
-)
+_USUAL_DRAWS = 1000  # More draws than this get more points too, or their error would not fall.
 _LEAST_POINTS = 25  # With fewer effective points, the points and not the draws set the error.
 _HOPELESS = 2.0  # Log ratios with this sd leave an effective share of 2% of the draws.
 _TRIAL_ENTRIES, _TRIAL_DRAWS = 4_000_000, (10, 100)  # What is spent on finding that out,
@@ -52,9 +42,8 @@ class Laplace(Route):
     name = "laplace"
 
     def applies(self, target: Target) -> bool:
-        return (
-            isinstance(target.problem.geometry, NormalGeometry) and target.approximation is not None
-        )
+        normal = isinstance(target.problem.geometry, NormalGeometry)
+        return normal and target.approximation is not None
 
     def draw(self, target: Target, request: Request) -> Posterior | None:
         density, (count, rng, _, insisted) = cast(Marginal, target.approximation), request
@@ -88,16 +77,10 @@ class Laplace(Route):
             weights, pareto_k = smoothed(log_weights)
         of_points = effective_size(np.bincount(which, weights))
         ess = of_points if varied and of_points < _LEAST_POINTS else effective_size(weights)
-        kept, diagnostics = (
-            draws.take(resample(weights, count, rng)),
-            {"pareto_k": pareto_k, "ess": min(ess, count)},
-        )
-        return Posterior(
-            self.name,
-            problems.natural(kept),
-            diagnostics,
-            kept.scales if density.has_scale else None,
-        )
+        kept = draws.take(resample(weights, count, rng))
+        diagnostics = {"pareto_k": pareto_k, "ess": min(ess, count)}
+        scales = kept.scales if density.has_scale else None
+        return Posterior(self.name, problems.natural(kept), diagnostics, scales)
 
 
 def _misfit(walk: Walk, mode: Array, rng: np.random.Generator) -> float:
@@ -111,16 +94,12 @@ def _proposed(
     walk: Walk, mode: Array, spread: Array, count: int, request: Request
 ) -> Iterable[tuple[Array, float]]:
     """Quasi-random points and their log proposal density, after a pilot run of half as many."""
-    size, center, root = (
-        mode.size,
-        mode,
-        _FIRST_WIDTH * inverse_root(_precision(walk, mode, spread)),
-    )
+    size, center = mode.size, mode
+    root = _FIRST_WIDTH * inverse_root(_precision(walk, mode, spread))
 
     def propose(count: int) -> tuple[Array, Array]:
-        levels = (
-            scipy.stats.qmc.Sobol(size + 1, rng=request.rng).random(count).clip(_EDGE, 1 - _EDGE)
-        )
+        sobol = scipy.stats.qmc.Sobol(size + 1, rng=request.rng)
+        levels = sobol.random(count).clip(_EDGE, 1 - _EDGE)
         radius = np.sqrt(scipy.stats.chi2.ppf(levels[:, :1], _TAIL_DF) / _TAIL_DF)
         white = special.ndtri(levels[:, 1:]) / radius
         log_proposal = -(_TAIL_DF + size) / 2 * np.log1p(np.sum(white**2, axis=1) / _TAIL_DF)
@@ -167,6 +146,4 @@ def _precision(walk: Walk, mode: Array, spread: Array) -> Array:
     for i, j in zip(*np.tril_indices(mode.size, -1), strict=True):
         drops[i, j] = drops[j, i] = (drop(steps[i] + steps[j]) - drops[i, i] - drops[j, j]) / 2
     values, vectors = np.linalg.eigh(drops)
-    return np.asarray(
-        vectors * np.maximum(values, _LEAST_DROP) @ vectors.T / np.outer(spread / 2, spread / 2)
-    )
+    return vectors * np.maximum(values, _LEAST_DROP) @ vectors.T / np.outer(spread / 2, spread / 2)

@@ -170,9 +170,8 @@ class Eigen(Curvature):
         return np.asarray(shrunk @ function(self.values) + fitted)
 
     def _filtered_probes(self, function: Filter) -> Array:
-        return self.components(random_signs(self.seed, PROBES, self.information.size)).apply(
-            function
-        )
+        probes = random_signs(self.seed, PROBES, self.information.size)
+        return self.components(probes).apply(function)
 
 
 class _Reweighted(Eigen):
@@ -180,9 +179,7 @@ class _Reweighted(Eigen):
 
     def __init__(self, information: Information, original: Eigen) -> None:
         super().__init__(information, original.seed)
-        self._original: Eigen = (
-            original._original if isinstance(original, _Reweighted) else original
-        )
+        self._original: Eigen = original._original if isinstance(original, type(self)) else original
 
     @cached_property
     def _system(self) -> _Eigensystem:
@@ -201,9 +198,8 @@ class Lanczos(Curvature):
         size = self.information.size
         steps = min(steps, size, max(BASIS_BUDGET // size, _LEAST_STEPS))
         parts = batches(len(vectors), max(BASIS_BUDGET // (steps * size), 1))
-        return [
-            r for part in parts for r in lanczos(self.information, vectors[part], steps, horizon)
-        ]
+        batched = (lanczos(self.information, vectors[part], steps, horizon) for part in parts)
+        return [each for batch in batched for each in batch]
 
     @cached_property
     def _probes(self) -> list[Ritz]:

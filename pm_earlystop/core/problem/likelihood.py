@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -52,9 +53,10 @@ class Likelihood:
 
     def split(self, eta: Array) -> list[tuple[Block, Array]]:
         """Each block with its part of the predictor, shaped by row."""
+        parts = zip(self.blocks, pairwise(self._edges), strict=True)
         return [
-            (block, eta[..., a:b].reshape(*eta.shape[:-1], block.rows, *block.family.shape))
-            for block, a, b in zip(self.blocks, self._edges, self._edges[1:], strict=False)
+            (b, eta[..., i:j].reshape(*eta.shape[:-1], b.rows, *b.family.shape))
+            for b, (i, j) in parts
         ]
 
     def _total(self, eta: Array, by_row: Callable[[Block, Array], Array]) -> Any:

@@ -26,11 +26,8 @@ EVIDENCE_RANGE = (0.03, 100.0)
 
 _ANGLES = np.pi * (np.arange(8) + 0.5) / 8
 _CONTOUR = 16 * (0.5017 * _ANGLES / np.tan(0.6407 * _ANGLES) - 0.6122 + 0.2645j * _ANGLES)
-_TANGENT = 16 * (
-    0.5017 / np.tan(0.6407 * _ANGLES)
-    - 0.5017 * 0.6407 * _ANGLES / np.sin(0.6407 * _ANGLES) ** 2
-    + 0.2645j
-)
+_TURNS = 0.6407 * _ANGLES
+_TANGENT = 16 * (0.5017 / np.tan(_TURNS) - 0.5017 * _TURNS / np.sin(_TURNS) ** 2 + 0.2645j)
 _CONTOUR_WEIGHTS = np.exp(_CONTOUR) * _TANGENT / (8j * _CONTOUR)
 """Talbot quadrature (Trefethen, Weideman and Schmelzer 2006): ``exp(-x)`` is the real part of
 the weighted sum of ``z / (z + x)`` over the contour, to nine digits."""

@@ -79,9 +79,7 @@ class SparseLU(Precision):
 
     def solve(self, vector: Array) -> Array:
         padding = np.zeros((self.information.n_fitted, *vector.shape[:-1]))
-        return np.asarray(
-            self.lu.solve(np.concatenate([vector.T, padding])[self.order])[self.back].T
-        )
+        return self.lu.solve(np.concatenate([vector.T, padding])[self.order])[self.back].T
 
     def log_det(self) -> float:
         return float(np.log(self.lu.U.diagonal()).sum() + self.back.size * np.log(self.variance))

@@ -198,9 +198,8 @@ class Problem:
         return self.geometry.modes(self, scales, advance)
 
     def restore_mode(self, modes: MapPath, row: int) -> State:
-        return self.restore(
-            Iterate(0, modes.scales[row] ** 2, modes.fitted[row], modes.positions[row])
-        )
+        variance = modes.scales[row] ** 2
+        return self.restore(Iterate(0, variance, modes.fitted[row], modes.positions[row]))
 
     def mode(self, scale: Any) -> State:
         """The posterior mode at one scale."""

@@ -210,9 +210,7 @@ def _still_holds(old: Information, new: Information) -> bool:
     """Whether ``old`` may stand in for ``new``: it has the same design, and nearly its weights."""
     if old.jacobian is not new.jacobian:
         return False
-    before, now = (
-        each.root.diagonal() if each.root.ndim == 2 else each.root for each in (old, new)
-    )
+    before, now = (i.root.diagonal() if i.root.ndim == 2 else i.root for i in (old, new))
     change = 2 * np.abs(np.log((now + ROOT_TINY) / (before + ROOT_TINY)))
     dear = old.rows * old.size * min(old.rows, old.size) > _DEAR_FACTORIZATION
     allowed = _DRIFT_IF_DEAR if dear else _DRIFT_IF_CHEAP
@@ -237,9 +235,7 @@ class Iterate:
             return Iterate.at(state) if where else self
         if not where.any():
             return self
+        masks = dict(iteration=where, time=where, fitted=where[:, None], position=where[:, None])
         return Iterate(
-            np.where(where, state.iteration, self.iteration),
-            np.where(where, state.time, self.time),
-            np.where(where[:, None], state.fitted, self.fitted),
-            np.where(where[:, None], state.position, self.position),
+            *(np.where(m, getattr(state, n), getattr(self, n)) for n, m in masks.items())
         )

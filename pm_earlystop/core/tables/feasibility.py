@@ -20,47 +20,33 @@ def support(problem: RakingProblem) -> Array:
         return problem.cells > 0
     if (positive := _by_program(problem)) is not None:
         return positive
-    cause = (
-        "within the bounds. Widen them"
-        if problem.bounds
-        else "with these empty cells. Fill some in"
-    )
+    cause = "with these empty cells. Fill some in"
+    cause = "within the bounds. Widen them" if problem.bounds else cause
     raise ModelError(
         f"The margins are infeasible: nothing meets them all {cause}, or merge categories."
     )
 
 
 def _by_program(problem: RakingProblem) -> Array | None:
-    merged, which = np.unique(
-        np.stack([m.flat_codes() for m in problem.margins]), axis=1, return_inverse=True
-    )
+    every = np.stack([margin.flat_codes() for margin in problem.margins])
+    merged, which = np.unique(every, axis=1, return_inverse=True)
+    linprog = scipy.optimize.linprog
     alive = np.bincount(which, problem.cells > 0)
     total = problem.margins[0].targets.sum()
     pairs = zip(problem.margins, merged, strict=True)
     matrix = sparse.vstack([selection(codes, m.targets.size).T for m, codes in pairs], format="csr")
     targets = np.concatenate([m.targets for m in problem.margins]) * (alive.size / total)
     if problem.bounds is not None:
-        limits = [
-            np.bincount(which, np.broadcast_to(end, which.shape)) * alive.size / total
-            for end in problem.bounds
-        ]
-        solution = scipy.optimize.linprog(
-            np.zeros(alive.size), A_eq=matrix, b_eq=targets, bounds=np.column_stack(limits)
-        )
+        ends = [np.bincount(which, np.broadcast_to(end, which.shape)) for end in problem.bounds]
+        limits = np.column_stack(ends) * alive.size / total
+        solution = linprog(np.zeros(alive.size), A_eq=matrix, b_eq=targets, bounds=limits)
         return None if solution.status == _INFEASIBLE else problem.cells > 0
     # On the cone of tables proportional to the margins, lift as many cells as possible to 1.
     count = alive.size
-    solution = scipy.optimize.linprog(
-        np.concatenate([-np.ones(count), np.zeros(count + 1)]),
-        A_eq=sparse.hstack([matrix, matrix, -targets[:, None]]),
-        b_eq=np.zeros(targets.size),
-        bounds=np.column_stack(
-            [
-                np.zeros(2 * count + 1),
-                [*(alive > 0), *np.where(alive > 0, np.inf, 0), _GREATEST_LIFT],
-            ]
-        ),
-    )
+    cost = np.concatenate([-np.ones(count), np.zeros(count + 1)])
+    cone = sparse.hstack([matrix, matrix, -targets[:, None]])
+    most = np.r_[alive > 0, np.where(alive > 0, np.inf, 0), _GREATEST_LIFT]
+    solution = linprog(cost, A_eq=cone, b_eq=0 * targets, bounds=np.c_[np.zeros(most.size), most])
     if solution.status != 0:
         return problem.cells > 0
     lifted = solution.x > _POSITIVE

@@ -51,13 +51,8 @@ class RakingProblem(Problem):
         operator = LinearOperator((likelihood.size, cells.size), totals, dtype=float)
         slopes = Jacobian(np.zeros((likelihood.size, 0)), operator)
         plain = Entropy(cells).problem(Affine(np.zeros(likelihood.size), slopes), likelihood)
-        own: dict[str, Any] = {
-            "margins": margins,
-            "squares": squares,
-            "units": units,
-            "bounds": bounds,
-        }
-        return cls(plain.predictor, likelihood, plain.geometry, cells=cells, **own)
+        own: Any = dict(cells=cells, margins=margins, squares=squares, units=units, bounds=bounds)
+        return cls(plain.predictor, likelihood, plain.geometry, **own)
 
     def changed(self, cells: Array, margins: Sequence[Margin]) -> Self:
         return self.of(cells, margins, self.squares, self.units, self.bounds)
@@ -82,11 +77,8 @@ class RakingProblem(Problem):
         """Kish's effective sample size and design effect, and the margins' error."""
         cells = state.position
         effective = cells.sum() ** 2 / np.einsum("i,i,i", cells, cells, self.squares)
-        return {
-            "margin_error": cast(RakingState, state).error(),
-            "design_effect": self.units / effective,
-            "effective_sample_size": effective,
-        }
+        kish = {"design_effect": self.units / effective, "effective_sample_size": effective}
+        return {"margin_error": cast(RakingState, state).error()} | kish
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -152,10 +144,8 @@ class ProportionalFitting(Method):
             for _ in range(_MOST_SWEEPS):
                 cells = sweep(cells)
                 state = cast(RakingState, problem.state(bounded(cells)))
-                if (
-                    max(state.error(noisy=False), abs(state.position.sum() / total - 1))
-                    <= TOLERANCE
-                ):
+                drift = abs(state.position.sum() / total - 1)
+                if max(state.error(noisy=False), drift) <= TOLERANCE:
                     break
             return cells
 

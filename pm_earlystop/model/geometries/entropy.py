@@ -80,15 +80,11 @@ class EntropyPrior(CenteredPrior):
         for name in names:
             context = Context(graph, replace(graph.free[name], transform=None), point)
             priors[name] = _Natural(context, pt.zeros(()), pt.ones(()))
-        outcomes = [
-            replace(o, link="identity", layout=o.data.shape)
-            for o in variables.of_kind(FamilyOutcome)
-        ]
+        observed = variables.of_kind(FamilyOutcome)
+        outcomes = [replace(each, link="identity", layout=each.data.shape) for each in observed]
         natural = replace(variables, priors=priors, outcomes=outcomes)
         others = [name for name in priors if name not in names]
-        roles = Roles(
-            natural, [], names, [], others, [], set(), affine=True, predictor_is_held=False
-        )
+        roles = Roles(natural, [], names, [], others, [], set(), True, predictor_is_held=False)
         coordinates = Coordinates(roles)
         check_outcomes(coordinates.tapes)
         center = np.concatenate([point[name].ravel() for name in names], dtype=float)
@@ -98,9 +94,8 @@ class EntropyPrior(CenteredPrior):
         return Reading(problems, coordinates.initial, problem)
 
     def _weights(self, reading: Reading, name: str) -> Array:
-        weights = cast(Entropy, reading.problem.geometry).weights[
-            reading.coordinates.shrunk_slices[name]
-        ]
+        part = reading.coordinates.shrunk_slices[name]
+        weights = cast(Entropy, reading.problem.geometry).weights[part]
         return weights.reshape(reading.variables.point[name].shape)
 
     def declare(self, builder: Builder, name: str, scale: float) -> None:
@@ -114,9 +109,7 @@ class EntropyPrior(CenteredPrior):
 
     def log_density(self, reading: Reading, name: str, values: Values, scales: Array) -> Array:
         terms = special.kl_div(values[name], reading.variables.point[name])
-        return np.asarray(
-            -terms.reshape(scales.size, -1) @ self._weights(reading, name).ravel() / scales**2
-        )
+        return -terms.reshape(scales.size, -1) @ self._weights(reading, name).ravel() / scales**2
 
 
 def _operators(variables: Variables) -> list[LinearOp]:
@@ -138,9 +131,7 @@ def is_image_model(variables: Variables) -> bool:
     if not operators or _has_entropy_prior(variables):
         return _has_convolution(variables)
     pictured = any(variables.point[name].ndim > 1 for name in _in_the_mean(variables))
-    return pictured or any(
-        not op.layout or matrices.is_operator(op.operator(())) for op in operators
-    )
+    return pictured or any(not o.layout or matrices.is_operator(o.operator(())) for o in operators)
 
 
 def _in_the_mean(variables: Variables) -> list[str]:
@@ -163,9 +154,7 @@ def _obstacle(variables: Variables) -> str | None:
         return "no free variable sets the mean"
     for name in names:
         if not _is_positive(variables.priors[name], variables.point):
-            return (
-                f"`{name}` does not have a prior on the positive numbers, such as HalfFlat or Gamma"
-            )
+            return f"`{name}` does not have a prior on the positive numbers, such as HalfFlat"
     for outcome in variables.outcomes:
         if dependence(variables, outcome.locations[0], names).order != Order.AFFINE:
             return f"the mean of `{outcome.name}` is not linear in {listed(names)}"

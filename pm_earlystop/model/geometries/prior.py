@@ -37,6 +37,4 @@ class CenteredPrior(ABC):
     def log_density(self, reading: Reading, name: str, values: Values, scales: Array) -> Array:
         """This prior's log-density of ``name``, up to a constant, at each draw and its scale."""
         white = reading.frame.whiten(name, values)[:, : reading.variables.priors[name].size]
-        return np.asarray(
-            -self.geometry.penalty(white) / scales**2 - white.shape[1] * np.log(scales)
-        )
+        return -self.geometry.penalty(white) / scales**2 - white.shape[1] * np.log(scales)

@@ -35,9 +35,8 @@ def copy_model(model: pm.Model) -> ModelGraph:
     def distribution(rv: Expression) -> Expression:
         inner = rv.owner.inputs[0] if isinstance(rv.owner.op, MinibatchRandomVariable) else rv
         inputs = [substitute(each, memo) for each in inner.owner.inputs]
-        return _lowered(
-            inner.owner.clone_with_new_inputs(inputs, strict=False).outputs[inner.index]
-        )
+        moved = inner.owner.clone_with_new_inputs(inputs, strict=False)
+        return _lowered(moved.outputs[inner.index])
 
     values = {rv: pt.tensor(dtype=rv.dtype, shape=rv.type.shape) for rv in model.free_RVs}
     memo |= {rv: _labelled_like(rv, value) for rv, value in values.items()}
@@ -50,9 +49,8 @@ def copy_model(model: pm.Model) -> ModelGraph:
         if transform is None or isinstance(rv.type, XTensorType):
             with warnings.catch_warnings(action="ignore"):
                 transform = _default_transform(plain.owner.op, plain)
-        free.append(
-            Free(rv.name, values[rv], plain, transform, model.rvs_to_initial_values.get(rv))
-        )
+        initval = model.rvs_to_initial_values.get(rv)
+        free.append(Free(rv.name, values[rv], plain, transform, initval))
     observed = {rv.name: Observed(rv.name, distribution(rv), data[rv]) for rv in data}
     for rv in data:
         if isinstance(rv.owner.op, MinibatchRandomVariable):

@@ -44,27 +44,10 @@ class Order(IntEnum):
     KINKED = 2
 
 
-_SAME_ENTRIES = (
-    Reshape,
-    SpecifyShape,
-    JoinDims,
-    SplitDims,
-    TypeCastingOp,
-    CheckAndRaise,
-    basic.TensorFromScalar,
-    basic.ScalarFromTensor,
-)
-_REARRANGING = (
-    DimShuffle,
-    subtensor.Subtensor,
-    subtensor.AdvancedSubtensor,
-    basic.Alloc,
-    basic.Join,
-    basic.MakeVector,
-    basic.Split,
-    basic.ExtractDiag,
-    extra_ops.Repeat,
-)
+_RESHAPING = (Reshape, SpecifyShape, JoinDims, SplitDims, TypeCastingOp)
+_SAME_ENTRIES = (*_RESHAPING, CheckAndRaise, basic.TensorFromScalar, basic.ScalarFromTensor)
+_PICKING = (subtensor.Subtensor, subtensor.AdvancedSubtensor, basic.Split, basic.ExtractDiag)
+_REARRANGING = (*_PICKING, DimShuffle, basic.Alloc, basic.Join, basic.MakeVector, extra_ops.Repeat)
 _UPDATING = (subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor)
 _KINKS = (ps.Abs, ps.Maximum, ps.Minimum, ps.Clip, ps.Sign, ps.Floor, ps.Ceil, ps.Trunc, ps.Mod)
 _SUMS = (ps.Add, ps.Sub, ps.Neg, ps.Identity, ps.Cast, ps.Second, ps.Switch)
@@ -82,13 +65,10 @@ def order_of(step: Step, active: list[int]) -> Order:
         return Order.KINKED
     if isinstance(scalar, ps.Mul) or step.is_matmul or _is_sparse_product(op):
         return Order.AFFINE if len(active) == 1 else Order.SMOOTH
-    linear = (
-        isinstance(scalar, _SUMS)
-        or (isinstance(scalar, ps.TrueDiv) and active == [0])
-        or isinstance(op, (*_SAME_ENTRIES, *_REARRANGING, *_UPDATING, Sum))
-        or _is_cumsum(op)
-        or hasattr(op, "operator")
-    )
+    summed = isinstance(scalar, _SUMS) or isinstance(op, Sum) or _is_cumsum(op)
+    moved = isinstance(op, (*_SAME_ENTRIES, *_REARRANGING, *_UPDATING))
+    divided = isinstance(scalar, ps.TrueDiv) and active == [0]
+    linear = summed or moved or divided or hasattr(op, "operator")
     return Order.AFFINE if linear else Order.SMOOTH
 
 
@@ -108,11 +88,8 @@ def local_derivative(
     if isinstance(op, Elemwise):
         return _elementwise(step, values, i, result)
     in_order = isinstance(op, DimShuffle) and list(op.shuffle) == sorted(op.shuffle)
-    if (
-        in_order
-        or isinstance(op, _SAME_ENTRIES)
-        or (isinstance(op, Sum) and not np.ndim(values[0]))
-    ):
+    sum_of_one = isinstance(op, Sum) and not np.ndim(values[0])
+    if in_order or sum_of_one or isinstance(op, _SAME_ENTRIES):
         return (lambda block: block) if i == 0 else None
     if isinstance(op, _REARRANGING) or (isinstance(op, _UPDATING) and op.set_instead_of_inc):
         return _gathering(_sources(step, values, i, index))
@@ -128,9 +105,8 @@ def local_derivative(
         return _by_matrix(matrices.selection(targets.ravel(), np.size(result)).T)
     if _is_cumsum(op):
         layout = (-1,) if op.axis is None else np.shape(values[0])
-        return lambda block: np.cumsum(
-            _dense(block).reshape(*layout, block.shape[1]), axis=(op.axis or 0) % len(layout)
-        ).reshape(block.shape)
+        axis = (op.axis or 0) % len(layout)
+        return lambda b: np.cumsum(_dense(b).reshape(*layout, b.shape[1]), axis).reshape(b.shape)
     return _by_pushforward(step, values, i, index)
 
 
@@ -272,17 +248,13 @@ def _product(left: Any, right: Any, i: int) -> Local:
 
     def local(block: Matrix) -> Matrix:
         own, width = (left, right)[i], block.shape[1]
-        count = np.prod(
-            np.broadcast_shapes((*left.shape[:-1], 1), (*right.shape[:-2], 1, right.shape[-1]))
-        )
+        shapes = (*left.shape[:-1], 1), (*right.shape[:-2], 1, right.shape[-1])
+        count = np.prod(np.broadcast_shapes(*shapes))
         if isinstance(block, np.ndarray) and count * width <= _DENSE_PRODUCT:
             tangents = block.T.reshape(width, *own.shape)
             return (tangents @ right if i == 0 else left @ tangents).reshape(width, -1).T
-        require_memory(
-            _SPARSE_COPIES * count * left.shape[-1],
-            "The derivative of this matrix product",
-            "Use fewer rows, or write the product with pes.linear_map.",
-        )
+        remedy = "Use fewer rows, or write the product with pes.linear_map."
+        require_memory(_SPARSE_COPIES * count * left.shape[-1], "This product's derivative", remedy)
         labels = np.arange(own.size).reshape(own.shape)
         pair = (labels, right) if i == 0 else (left, labels)
         spread = np.broadcast_arrays(pair[0][..., :, None, :], pair[1].mT[..., None, :, :])

@@ -13,25 +13,15 @@ _ENTROPY, _HINGE = "EarlystopEntropy", "EarlystopHinge"
 
 
 def _entropy_logp(value: Any, center: Any, weights: Any) -> Any:
-    return pt.switch(
-        value > 0, -weights * (value * pt.log(value / center) - value + center), -np.inf
-    )
+    divergence = value * pt.log(value / center) - value + center
+    return pt.switch(value > 0, -weights * divergence, -np.inf)
 
 
 def entropy_prior(name: str, center: Array, weights: Array, **keywords: Any) -> Any:
     """A positive variable with ``log p = -weights * (x log(x / center) - x + center)``."""
-    return pm.CustomDist(
-        name,
-        center,
-        weights,
-        logp=_entropy_logp,
-        support_point=lambda rv, size, center, weights: center,
-        class_name=_ENTROPY,
-        default_transform=None,
-        transform=pm.distributions.transforms.log,
-        shape=center.shape,
-        **keywords,
-    )
+    keywords |= {"default_transform": None, "transform": pm.distributions.transforms.log}
+    keywords |= {"support_point": lambda rv, size, center, weights: center, "shape": center.shape}
+    return pm.CustomDist(name, center, weights, logp=_entropy_logp, class_name=_ENTROPY, **keywords)
 
 
 def is_entropy_prior(rv: Any) -> bool:
@@ -72,15 +62,8 @@ def Hinge(name: str, margin: Any, *, observed: Any, squared: bool = False, dims:
                 f"The labels of `{name}` must be 0 and 1, or -1 and 1. Recode them, and drop "
                 "missing ones."
             )
-    return pm.CustomDist(
-        name,
-        margin,
-        np.int8(squared),
-        logp=_hinge_logp,
-        class_name=_HINGE,
-        observed=observed,
-        dims=dims,
-    )
+    keywords = {"logp": _hinge_logp, "class_name": _HINGE, "observed": observed, "dims": dims}
+    return pm.CustomDist(name, margin, np.int8(squared), **keywords)
 
 
 def is_hinge(rv: Any) -> bool:

@@ -46,9 +46,8 @@ def by_free_name(
     given = given or {}
     recovered = graph.free_values(given) if argument == "truth" else {}
     aliases = {graph.shown_name(name) for name in recovered}
-    return recovered | {
-        resolve(graph, n, argument): v for n, v in given.items() if n not in aliases
-    }
+    plain = {resolve(graph, n, argument): v for n, v in given.items() if n not in aliases}
+    return recovered | plain
 
 
 def shaped(graph: ModelGraph, name: str, value: Any, like: Array, argument: str) -> Array:

@@ -81,10 +81,8 @@ def stripped(expression: Expression) -> Expression:
     """``expression`` without the outer operations that only name it or add leading axes."""
     while expression.owner is not None:
         op = expression.owner.op
-        if not (
-            isinstance(op, ViewOp | SpecifyShape)
-            or (isinstance(op, DimShuffle) and op.is_left_expand_dims)
-        ):
+        padding = isinstance(op, DimShuffle) and op.is_left_expand_dims
+        if not (padding or isinstance(op, ViewOp | SpecifyShape)):
             break
         expression = expression.owner.inputs[0]
     return expression
@@ -165,9 +163,8 @@ class ModelGraph:
             op = each.owner and each.owner.op
             if isinstance(op, LinearOp) and op.layout and not is_finite(op.operator(())):
                 return "the operator of linear_map"
-            value: Any = (
-                Tape([each])({})[0] if isinstance(each, SharedVariable | Constant) else None
-            )
+            stored = isinstance(each, SharedVariable | Constant)
+            value: Any = Tape([each])({})[0] if stored else None
             if sparse.issparse(value) and not np.isfinite(value.data).all():
                 return "a sparse matrix"
             if isinstance(value, np.ndarray) and value.size > 1 and not np.isfinite(value).all():

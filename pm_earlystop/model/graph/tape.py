@@ -40,11 +40,8 @@ def _numpy_function(op: Elemwise, node: Apply[Any]) -> Callable[..., Any] | None
     """The function behind ``op``, where calling it directly gives the same type of result."""
     spec = getattr(op.scalar_op, "nfunc_spec", None)
     doubles = all(each.type.dtype == "float64" for each in (*node.inputs, *node.outputs))
-    return (
-        import_func_from_string(spec[0])
-        if spec and doubles and spec[1:] == (len(node.inputs), 1)
-        else None
-    )
+    usable = spec and doubles and spec[1:] == (len(node.inputs), 1)
+    return import_func_from_string(spec[0]) if spec and usable else None
 
 
 class Step:
@@ -85,9 +82,7 @@ class Step:
             # PyMC's CAR density sums a scalar over axis 0, and counts on a rewrite to drop that.
             return lambda value: [value]
         if isinstance(op, CheckParameterValue):
-            return lambda value, *valid: [
-                value if all(valid) else np.full_like(value, -np.inf, float)
-            ]
+            return lambda x, *valid: [x if all(valid) else np.full_like(x, -np.inf, float)]
         if isinstance(op, HasInnerGraph):
             # A Scan has no implementation short of compiling its body.
             inputs = [each.type() for each in node.inputs]

@@ -123,10 +123,8 @@ class FamilyOutcome(ObservedOutcome):
 
     def check(self, shapes: Sequence[Array]) -> None:
         if self.has_labels:
-            fine, needs = (
-                (self.data >= 0) & (self.data < self.layout[-1]),
-                f"0 to {self.layout[-1] - 1}",
-            )
+            last = self.layout[-1] - 1
+            fine, needs = (self.data >= 0) & (self.data <= last), f"0 to {last}"
         else:
             fine, needs = self.form.support.allows(self.data, *shapes), self.form.support.words
         if not np.all(fine):

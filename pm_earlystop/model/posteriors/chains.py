@@ -23,16 +23,12 @@ def read_chains(variables: Variables, sampled: Any, log_scale: str | None = None
     if not {"chain", "draw"} <= set(group.dims):
         raise ModelError("posterior must have the dims `chain` and `draw`, as from pm.sample.")
     shape = group.sizes["chain"], group.sizes["draw"]
-    shown = {
-        n: aligned_draws(graph, n, group[n]) for n in group.data_vars if n in names or graph.hidden
-    }
+    wanted = [name for name in group.data_vars if name in names or graph.hidden]
+    shown = {name: aligned_draws(graph, name, group[name]) for name in wanted}
     if not shown.keys() >= names.keys():
-        rows = [
-            graph.free_values({n: each[i] for n, each in shown.items()}) for i in np.ndindex(shape)
-        ]
-        shown |= {
-            n: np.reshape([row[n] for row in rows], shape + np.shape(v)) for n, v in rows[0].items()
-        }
+        rows = [graph.free_values({n: v[i] for n, v in shown.items()}) for i in np.ndindex(shape)]
+        for name, first in rows[0].items():
+            shown[name] = np.reshape([row[name] for row in rows], shape + np.shape(first))
     for name in names:
         if name not in shown:
             raise ModelError(

@@ -60,9 +60,8 @@ class StandIns(Problems):
         total = np.vecdot(stand_ins, stand_ins) / 2
         for i, values in enumerate(rows_of(self.natural(draws)) if self.corrected else ()):
             for prior in (self.coordinates.priors[name] for name in self.corrected):
-                total[i] += prior.log_density(
-                    prior.forward(values[prior.name], values), values, self.powers[0]
-                )
+                unconstrained = prior.forward(values[prior.name], values)
+                total[i] += prior.log_density(unconstrained, values, self.powers[0])
         return np.nan_to_num(total, nan=-np.inf, neginf=-np.inf)
 
 
@@ -89,16 +88,14 @@ def stand_ins(
         return None
     if powers[0] != 1 and any(variables.priors[name].spread_parents for name in shrunk):
         return None
-    changed = replace(
-        roles, fitted=variables.in_order(flat), shrunk=shrunk, own_scale=set(shrunk) - set(scaled)
-    )
+    own_scale = set(shrunk) - set(scaled)
+    changed = replace(roles, fitted=variables.in_order(flat), shrunk=shrunk, own_scale=own_scale)
     widths = {name: each for name, each in own.flat_widths.items() if name in scaled}
     coordinates = Coordinates(changed, own.tapes, widths)
     if len(coordinates.basis) > _MOST_FITTED or (variables.densities and powers[1] != 1):
         return None
     names, seed = [prior.name for prior in corrected], reading.problem.seed
-    problems = StandIns(
-        coordinates, fixed_design(coordinates), NormalGeometry(), seed, names, powers
-    )
+    design = fixed_design(coordinates)
+    problems = StandIns(coordinates, design, NormalGeometry(), seed, names, powers)
     problems = problems.identified(reading.held)
     return problems if problems.coordinates.identified or not held_free else None

@@ -96,9 +96,8 @@ class ReferenceTarget(OwnTarget):
         proper = np.zeros(len(coordinates.basis), bool)
         for name in reading.roles.fitted:
             prior = coordinates.priors[name]
-            if not prior.flat and (
-                not prior.gaussian or prior.parents or name in coordinates.shifts
-            ):
+            standard = prior.gaussian and not prior.parents and name not in coordinates.shifts
+            if not (prior.flat or standard):
                 return None
             proper[coordinates.fitted_slices[name]] = not prior.flat
         return Conjugate(reading.marginal, reading.marginal_mode.point, proper)
@@ -126,16 +125,12 @@ def log_priors(reading: Reading, posterior: Posterior) -> dict[str, Array]:
     logs = {}
     if posterior.scales is not None:
         centered = prior_of(reading).log_density
-        logs = {
-            name: centered(reading, name, values, posterior.scales) for name in reading.roles.scaled
-        }
+        logs = {n: centered(reading, n, values, posterior.scales) for n in reading.roles.scaled}
     own = [name for name in priors if name not in logs]
     tape = graph.tape(priors[name].log_prior for name in own)
     columns = np.array([tape(graph.by_input(row)) for row in rows_of(values)], float).T
-    return {
-        graph.shown_name(name): each
-        for name, each in (*zip(own, columns, strict=True), *logs.items())
-    }
+    every = (*zip(own, columns, strict=True), *logs.items())
+    return {graph.shown_name(name): each for name, each in every}
 
 
 def likelihoods(reading: Reading, posterior: Posterior) -> Iterator[tuple[Likelihood, Array]]:

@@ -62,10 +62,10 @@ def _complete(graph: ModelGraph, outcome: ObservedOutcome) -> tuple[str, Express
     if f"{name}_unobserved" not in graph.free or not hasattr(rv.owner.op, "ndims_params"):
         return outcome.name, rv
     params = [
-        inner.owner.inputs[0]
-        if (inner := stripped(each)).owner and isinstance(inner.owner.op, AdvancedSubtensor)
-        else inner
-        for each in rv.owner.op.dist_params(rv.owner)
+        each.owner.inputs[0]
+        if each.owner and isinstance(each.owner.op, AdvancedSubtensor)
+        else each
+        for each in map(stripped, rv.owner.op.dist_params(rv.owner))
     ]
     return name, rv.owner.op.make_node(rv.owner.inputs[0], None, *params).default_output()
 
@@ -78,9 +78,8 @@ def means(graph: ModelGraph, values: Values, data: Mapping[str, Any] | None) -> 
             f"`{name}` cannot be predicted from the new data: {{}}. Replace every pm.Data that has "
             "one entry a row, with the same number of rows and the same columns."
         ):
-            predicted[name] = _mean(
-                outcome, rv, inputs, keep_rows=not data and name == outcome.name
-            )
+            keep_rows = not data and name == outcome.name
+            predicted[name] = _mean(outcome, rv, inputs, keep_rows)
     return predicted
 
 
@@ -99,9 +98,7 @@ def _mean(
     whole = FamilyOutcome(outcome.name, [form.mean], rv, outcome.data, form, form.link)
     eta = evaluate(pt.as_tensor(whole.predictor), inputs).astype(float)
     shapes = [evaluate(each, inputs) for each in form.shapes]
-    layout = (
-        eta.shape if form.vector else np.broadcast_shapes(eta.shape, *(s.shape for s in shapes))
-    )
+    layout = eta.shape if form.vector else np.broadcast_shapes(*map(np.shape, (eta, *shapes)))
     if keep_rows:
         classes = eta.shape[-1:] if whole.has_labels else ()
         layout = np.broadcast_shapes(layout, (*outcome.data.shape, *classes))

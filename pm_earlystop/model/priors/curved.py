@@ -71,9 +71,8 @@ class Curved(Prior):
         step = np.random.default_rng(0).standard_normal(self.size) / np.sqrt(largest or 1.0)
         there = self._differentiate(self._origin + step.reshape(self.shape), values)[0]
         prior = copy(self)
-        prior.gaussian = np.allclose(
-            there, gradient - precision @ step, _LINEAR, _LINEAR * np.sqrt(largest)
-        )
+        expected = gradient - precision @ step
+        prior.gaussian = np.allclose(there, expected, _LINEAR, _LINEAR * np.sqrt(largest))
         prior.flat = prior.elementwise = largest == 0
         if largest:
             prior._null = directions[:, np.abs(curvatures) <= _FLAT * largest]

@@ -94,9 +94,8 @@ class Frame:
             else:
                 center = linearize(prior.location_tape, prior.graph.by_input(duals))[0]
                 center = replace(center, value=center.value + self.shifts.get(name, 0.0))
-            value = np.asarray(
-                center.value + (self.roots[name] @ whites[name]).reshape(prior.shape)
-            )
+            deviation = (self.roots[name] @ whites[name]).reshape(prior.shape)
+            value = np.asarray(center.value + deviation)
             blocks: dict[Hashable, Matrix] = dict(center.blocks)
             if seeded is None or name in seeded:
                 blocks[name] = self.roots[name]

@@ -80,9 +80,8 @@ class Prior:
     @cached_property
     def _forward(self) -> Tape:
         natural, transform = self.free.value, self.free.transform
-        return self.graph.tape(
-            [transform.forward(natural, *self.free.rv.owner.inputs) if transform else natural]
-        )
+        forward = transform.forward(natural, *self.free.rv.owner.inputs) if transform else natural
+        return self.graph.tape([forward])
 
     def forward(self, natural: Array, values: Values) -> Array:
         inputs = self.graph.by_input({**values, self.name: natural})
@@ -119,10 +118,8 @@ class Prior:
         free, jacobian = self.free, pt.zeros(())
         if free.transform is not None:
             jacobian = free.transform.log_jac_det(self.unconstrained, *free.rv.owner.inputs).sum()
-        return [
-            substitute(self.log_prior, {free.value: self.to_natural(self.unconstrained)}),
-            jacobian,
-        ]
+        natural = {free.value: self.to_natural(self.unconstrained)}
+        return [substitute(self.log_prior, natural), jacobian]
 
     @cached_property
     def _log_density(self) -> Tape:
@@ -197,11 +194,8 @@ class LocationScale(Prior):
         super().__init__(context)
         self._locate(location, [scale, *shapes])
         self.scale = scale
-        self.gaussian, self._unit, self._spread = (
-            unit is None,
-            unit,
-            self.graph.tape([scale, *shapes]),
-        )
+        self.gaussian, self._unit = unit is None, unit
+        self._spread = self.graph.tape([scale, *shapes])
 
     def widths(self, values: Values) -> Array:
         scale, *shapes = self._spread(self.graph.by_input(values))
@@ -224,7 +218,7 @@ class Quantiles(Prior):
         if self._icdf is not None:
             level = self._icdf.inputs[0]
             natural = [
-                self._icdf({level: np.full(level.type.shape, q), **inputs})[0] for q in levels
+                self._icdf({level: np.full(level.type.shape, q)} | inputs)[0] for q in levels
             ]
         else:
             natural = list(np.quantile(self._draws(inputs), levels, axis=0))
@@ -232,9 +226,8 @@ class Quantiles(Prior):
 
     def _draws(self, inputs: dict[Any, Any]) -> Array:
         """Draws from the prior. They are seeded, since a start must not vary from run to run."""
-        many = change_dist_size(
-            self.free.rv, (max(_QUANTILE_NUMBERS // self.size, _LEAST_DRAWS),), expand=True
-        )
+        count = max(_QUANTILE_NUMBERS // self.size, _LEAST_DRAWS)
+        many = change_dist_size(self.free.rv, (count,), expand=True)
         seeds = {rng: np.random.default_rng(i) for i, rng in enumerate(find_rng_nodes([many]))}
         return np.asarray(Tape([many], [*seeds, *inputs])({**seeds, **inputs})[0])
 

@@ -28,9 +28,8 @@ class Tapes:
 
     @cached_property
     def predictors(self) -> Tape:
-        return self.variables.graph.tape(
-            sized(o.predictor, o.layout) for o in self.variables.outcomes
-        )
+        variables = self.variables
+        return variables.graph.tape(sized(o.predictor, o.layout) for o in variables.outcomes)
 
     @cached_property
     def _shapes(self) -> list[Tape]:
@@ -46,10 +45,8 @@ class Tapes:
 
     def shapes(self, values: Values) -> list[tuple[Outcome, list[Array]]]:
         """Each outcome with the values of its shapes."""
-        inputs, pairs = (
-            self.variables.graph.by_input(values),
-            zip(self.variables.outcomes, self._shapes, strict=True),
-        )
+        inputs = self.variables.graph.by_input(values)
+        pairs = zip(self.variables.outcomes, self._shapes, strict=True)
         return [(outcome, tape(inputs)) for outcome, tape in pairs]
 
     def likelihood(self, values: Values) -> Likelihood:
@@ -60,9 +57,7 @@ class Tapes:
 
     def flattened(self, parts: Iterable[Array]) -> Array:
         pairs = zip(self.variables.outcomes, parts, strict=True)
-        return np.concatenate(
-            [outcome.flat_predictor(part) for outcome, part in pairs], dtype=float
-        )
+        return np.concatenate([o.flat_predictor(part) for o, part in pairs], dtype=float)
 
 
 class Coordinates:
@@ -169,6 +164,4 @@ class Coordinates:
 
 def _slices(sizes: dict[str, int]) -> dict[str, slice]:
     ends = np.cumsum(list(sizes.values()), dtype=int).tolist()
-    return {
-        name: slice(end - size, end) for (name, size), end in zip(sizes.items(), ends, strict=True)
-    }
+    return {n: slice(end - size, end) for (n, size), end in zip(sizes.items(), ends, strict=True)}

@@ -26,9 +26,8 @@ class GraphPredictor(Predictor):
     def __call__(self, fitted: Array, position: Array) -> Array:
         if position.ndim == 2:
             return np.stack([self(*pair) for pair in zip(fitted, position, strict=True)])
-        return self.coordinates.tapes.eta(
-            self.frame.values(self.coordinates.whites(fitted, position))
-        )
+        values = self.frame.values(self.coordinates.whites(fitted, position))
+        return self.coordinates.tapes.eta(values)
 
     def jacobian(self, fitted: Array, position: Array) -> Jacobian:
         return self.expand(fitted, position)[1]
@@ -50,10 +49,8 @@ class GraphPredictor(Predictor):
         hessian = moving.T @ self._whole(linearize(tapes.gradients, inputs), shrunk)
         pairs = zip(tapes.variables.outcomes, outputs, strict=True)
         scores = self._whole([output for outcome, output in pairs if outcome in densities], shrunk)
-        information, straight = (
-            _positive_information(hessian, scores),
-            scores.any() and not hessian.any(),
-        )
+        information = _positive_information(hessian, scores)
+        straight = scores.any() and not hessian.any()
         return eta, replace(jacobian, information=information, straight=bool(straight))
 
     def _arranged(self, outputs: list[Dual], with_shrunk: bool) -> Jacobian:
@@ -73,11 +70,8 @@ class GraphPredictor(Predictor):
         ]
         whole = np.dot(np.hstack([np.zeros((rows, 0)), *fitted]), coordinates.basis)
         joined = matrices.join(shrunk or [np.zeros((rows, 0))], 1)
-        if (
-            matrices.is_operator(joined)
-            and joined.shape[1] <= _SMALL_OPERATOR
-            and rows <= _SHORT_OPERATOR
-        ):
+        small = joined.shape[1] <= _SMALL_OPERATOR and rows <= _SHORT_OPERATOR
+        if small and matrices.is_operator(joined):
             joined = matrices.dense(joined)
         return Jacobian(whole, joined)
 

@@ -33,11 +33,8 @@ def _expanded(coordinates: Coordinates, held: Array) -> Predictor:
 def fixed_design(coordinates: Coordinates) -> Predictor | None:
     """The predictor, if it is one matrix whatever the held values."""
     roles = coordinates.roles
-    return (
-        _expanded(coordinates, coordinates.initial)
-        if roles.affine and not roles.predictor_is_held
-        else None
-    )
+    fixed = roles.affine and not roles.predictor_is_held
+    return _expanded(coordinates, coordinates.initial) if fixed else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,18 +95,15 @@ class Problems:
             return self
         problem = self.problem(held)
         zeros = np.zeros(count), np.zeros(problem.predictor.n_shrunk)
-        jacobian, root = (
-            problem.predictor.jacobian(*zeros),
-            problem.likelihood.root(problem.predictor(*zeros)),
-        )
+        jacobian = problem.predictor.jacobian(*zeros)
+        root = problem.likelihood.root(problem.predictor(*zeros))
         columns = matrices.scale_rows(root, jacobian.fitted)
         if jacobian.information is not None:
             columns = np.vstack([columns, jacobian.fitted])
         norms = np.linalg.norm(columns, axis=0)
         norms[norms == 0] = 1.0
-        null = (
-            linalg.null_space(np.linalg.qr(columns / norms, mode="r"), _COLLINEAR) / norms[:, None]
-        )
+        triangle = np.linalg.qr(columns / norms, mode="r")
+        null = linalg.null_space(triangle, _COLLINEAR) / norms[:, None]
         if null.size == 0:
             return self
         widths = np.ones(count)
@@ -124,9 +118,7 @@ class Problems:
     def with_flat_metric(self, held: Array) -> Self:
         """With one observation's worth, the variance ``n / H_jj``, for each flat prior."""
         coordinates = self.coordinates
-        flat = {
-            n: part for n, part in coordinates.shrunk_slices.items() if coordinates.priors[n].flat
-        }
+        flat = {n: at for n, at in coordinates.shrunk_slices.items() if coordinates.priors[n].flat}
         if not flat:
             return self
         problem = (self.changed({}) if coordinates.flat_widths else self).problem(held)

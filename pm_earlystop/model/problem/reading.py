@@ -68,11 +68,9 @@ class Reading:
     @cached_property
     def marginal_mode(self) -> MarginalMode:
         """The held values, then the log of the common scale if there is one, at their best."""
-        return (
-            marginal_mode(self.marginal)
-            if self.marginal.has_scale
-            else MarginalMode(self.held, 0 * self.held, None)
-        )
+        if self.marginal.has_scale:
+            return marginal_mode(self.marginal)
+        return MarginalMode(self.held, 0 * self.held, None)
 
     @cached_property
     def marginal_fit(self) -> Conditional:
@@ -90,9 +88,8 @@ class Reading:
 
     def at(self, iterates: Iterable[Iterate]) -> dict[str, Array]:
         """`values` at some iterates, in rows."""
-        return self.many(
-            *map(np.stack, zip(*((i.fitted, i.position) for i in iterates), strict=True))
-        )
+        fitted, positions = zip(*((each.fitted, each.position) for each in iterates), strict=True)
+        return self.many(np.stack(fitted), np.stack(positions))
 
     @cached_property
     def true_predictor(self) -> Callable[[Values], Array]:
@@ -154,10 +151,8 @@ def read_whitened(
             f"start={{{name!r}: {moved[name].item():.3g}}}."
         )
     known, coordinates = variables.checked(known, "truth"), Coordinates(roles)
-    problems, initial = (
-        Problems(coordinates, fixed_design(coordinates), geometry, seed),
-        coordinates.initial,
-    )
+    problems = Problems(coordinates, fixed_design(coordinates), geometry, seed)
+    initial = coordinates.initial
     check_start(coordinates, problems.problem(initial))
     problems = problems.identified(initial)
     if not roles.affine:

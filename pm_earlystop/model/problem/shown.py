@@ -18,9 +18,8 @@ class Shown:
         self.graph = graph = variables.graph
         self.names = [n for n in (*graph.free, *graph.deterministics) if n not in graph.hidden]
         self._deterministics = graph.tape(graph.deterministics.values())
-        self._unused = {
-            n: graph.tape([support_expression(graph.free[n].rv)]) for n in variables.unused
-        }
+        unused = {name: support_expression(graph.free[name].rv) for name in variables.unused}
+        self._unused = {name: graph.tape([each]) for name, each in unused.items()}
         self.sizes = {name: value.size for name, value in self(variables.point).items()}
 
     def __call__(self, values: Values) -> dict[str, Array]:

@@ -24,14 +24,9 @@ from .coordinates import Coordinates, Tapes
 
 _VECTORS = 15  # A fit holds about this many vectors as long as the rows or the coordinates.
 _FIRST_ITERATES = 4  # Some starts free themselves, and do so within these.
-_NUDGE, _FITTED_NUDGE = (
-    1e-3,
-    1e-6,
-)  # In standard errors and in prior sds: too small to leave a basin.
+_NUDGE, _FITTED_NUDGE = 1e-3, 1e-6  # In standard errors and prior sds: too small to leave a basin.
 _PARALLEL = 1e-12  # The angle within which two columns are multiples of each other.
-_INTERCEPT_STEPS = np.outer(
-    np.geomspace(0.01, 1e4, 13), [1, -1]
-).ravel()  # Two a decade, either way.
+_INTERCEPT_STEPS = np.outer(np.geomspace(0.01, 1e4, 13), [1, -1]).ravel()  # Two a decade, each way.
 
 
 def check_data(variables: Variables) -> None:
@@ -53,15 +48,12 @@ def check_data(variables: Variables) -> None:
             _refuse_missing_predictors(variables, outcome)
     rows = sum(outcome.data.size for outcome in variables.observed)
     size = sum(value.size for value in point.values())
-    sources = [
-        e for e in flowing_into(variables.locations) if isinstance(e, Constant | SharedVariable)
-    ]
+    inputs = flowing_into(variables.locations)
+    sources = [each for each in inputs if isinstance(each, Constant | SharedVariable)]
     design = sum(each.size for each in Tape(sources)({}) if isinstance(each, np.ndarray))
-    require_memory(
-        _VECTORS * (rows + size) + design,
-        f"A fit of {size:,} numbers to {rows:,} outcomes",
-        "Use a sample of the rows, a sparse design or pes.Stream.",
-    )
+    what = f"A fit of {size:,} numbers to {rows:,} outcomes"
+    remedy = "Use a sample of the rows, a sparse design or pes.Stream."
+    require_memory(_VECTORS * (rows + size) + design, what, remedy)
 
 
 def _refuse_missing_predictors(variables: Variables, outcome: Outcome) -> None:
@@ -97,9 +89,8 @@ def check_start(coordinates: Coordinates, problem: Problem) -> None:
     for outcome in variables.outcomes:
         _refuse_missing_predictors(variables, outcome)
     frame = coordinates.frame(coordinates.initial)
-    outputs = linearize(
-        coordinates.tapes.predictors, variables.graph.by_input(frame.duals(frame.zeros()))
-    )
+    duals = variables.graph.by_input(frame.duals(frame.zeros()))
+    outputs = linearize(coordinates.tapes.predictors, duals)
     blocks = {name: block_of(outputs, name, root.shape[1]) for name, root in frame.roots.items()}
     names = [name for name, block in blocks.items() if not matrices.is_finite(block)]
     raise ModelError(
@@ -168,11 +159,7 @@ def intercept_in_range(variables: Variables) -> dict[str, Array]:
     if score({}) > -np.inf:
         return {}
     scalars = [n for n, p in variables.priors.items() if p.size == 1 and p.free.transform is None]
-    trials = [
-        {n: point[n] + step}
-        for n in scalars
-        if n not in variables.start
-        for step in _INTERCEPT_STEPS
-    ]
+    movable = [name for name in scalars if name not in variables.start]
+    trials = [{name: point[name] + step} for name in movable for step in _INTERCEPT_STEPS]
     best = max(trials, key=score, default={})
     return best if score(best) > -np.inf else {}

@@ -30,14 +30,12 @@ class Builder:
         # Bambi gives some variables dims of the wrong length, and mends them after sampling.
         point, coords = reading.variables.point, self.graph.coords
         values = point | reading.shown(point)
-        self.dims = {
-            name: dims
-            for name, dims in self.graph.dims.items()
-            if all(
-                coords.get(d or "") is None or len(coords[d]) == n
-                for d, n in zip(dims, np.shape(values.get(name, 0.0)), strict=False)
-            )
-        }
+
+        def fits(name: str, dims: Any) -> bool:
+            sides = zip(dims, np.shape(values.get(name, 0.0)), strict=False)
+            return all(coords.get(dim) is None or len(coords[dim]) == n for dim, n in sides)
+
+        self.dims = {name: dims for name, dims in self.graph.dims.items() if fits(name, dims)}
         for name, length in self.graph.dim_lengths.items():
             self.model.add_coord(name, self.graph.coords[name], length=self.copy(length))
         for name, source in self.graph.data.items():
@@ -64,14 +62,10 @@ class Builder:
     def keep(self, name: str) -> None:
         """Give ``name`` the user's own prior."""
         free, frame = self.graph.free[name], self.reading.frame
-        self.memo[free.value] = self.model.register_rv(
-            self.copy(free.rv),
-            name,
-            dims=self.dims.get(name),
-            default_transform=None,
-            transform=free.transform,
-            initval=None if free.initval is None else frame.values(frame.zeros())[name],
-        )
+        initval = None if free.initval is None else frame.values(frame.zeros())[name]
+        own = {"dims": self.dims.get(name), "transform": free.transform, "initval": initval}
+        rv = self.copy(free.rv)
+        self.memo[free.value] = self.model.register_rv(rv, name, default_transform=None, **own)
 
     def bind(self, name: str, variable: Expression) -> None:
         """Let ``variable``, of the new model, stand for the free variable ``name``."""
@@ -131,9 +125,8 @@ class Builder:
             sigma = scale * root.diagonal().reshape(prior.shape)
             self.direct(name, pm.Normal, mu=self.origin(name), sigma=sigma)
             return
-        white = self.vector(
-            f"{name}_whitened", pm.Normal, prior.size, sigma=scale if centered else 1.0
-        )
+        sigma = scale if centered else 1.0
+        white = self.vector(f"{name}_whitened", pm.Normal, prior.size, sigma=sigma)
         self.place_white(name, white if centered else scale * white)
 
     def flat_part(self, name: str) -> Expression:

@@ -21,16 +21,12 @@ def with_held_values(reading: Reading, shrink: Callable[[Builder, str], None]) -
     """A model with held variables fixed, fitted ones flat, and shrunk ones left to ``shrink``."""
     builder, basis = Builder(reading), reading.coordinates.basis
     if not reading.coordinates.identified:
-        builder.combinations = pt.dot(
-            basis, builder.vector("fitted_combinations", pm.Flat, basis.shape[1])
-        )
+        combinations = builder.vector("fitted_combinations", pm.Flat, basis.shape[1])
+        builder.combinations = pt.dot(basis, combinations)
     # A flat variable starts at zero in PyMC, which may be outside a link's range.
     links = [o.link for o in reading.variables.of_kind(FamilyOutcome) if o.link != o.form.link]
-    plain = (
-        reading.roles.affine
-        and reading.coordinates.identified
-        and {"identity", "inverse", "log"}.isdisjoint(links)
-    )
+    unbounded = {"identity", "inverse", "log"}.isdisjoint(links)
+    plain = reading.roles.affine and reading.coordinates.identified and unbounded
     for name, free in reading.graph.free.items():
         if name in reading.variables.unused:
             builder.keep(name)
@@ -120,17 +116,14 @@ def tempered(
             builder.uncenter(name)
         elif name in variables.priors:
             builder.keep(name)
-    model = builder.finish(
-        [p for name in variables.priors for p in variables.attached.get(name, [])]
-    )
+    model = builder.finish([p for n in variables.priors for p in variables.attached.get(n, [])])
     if (prior_power, likelihood_power) != (1, 1):
         prior = pt.add(*(each.log_prior for each in variables.priors.values()))
         loglik = pt.add(*(outcome.log_density.sum() for outcome in variables.outcomes))
         with model:
             # As data, so that every pair of powers shares one compiled function.
-            extra = pm.Data(
-                builder.fresh("extra_powers"), np.array([prior_power, likelihood_power]) - 1.0
-            )
+            excess = np.array([prior_power, likelihood_power]) - 1.0
+            extra = pm.Data(builder.fresh("extra_powers"), excess)
             both = builder.copy(pt.stack([prior, loglik]))
             pm.Potential(builder.fresh("tempering"), extra @ both)
     return model

@@ -34,13 +34,10 @@ def choose_link(probe: Probe, outcome: Outcome) -> LinkChoice:
     """The outcome under the link that makes its predictor affine, or else that has an intercept."""
     if not isinstance(outcome, FamilyOutcome):
         behind = probe.graph.tape(_behind_link(probe, each) for each in outcome.locations)
-        duals, observed = (
-            probe.linearize(behind, probe.generic),
-            isinstance(outcome, DensityOutcome),
-        )
-        return LinkChoice(
-            outcome, False, [(d, 1) for d in duals if observed or np.size(d.value) > 1]
-        )
+        duals = probe.linearize(behind, probe.generic)
+        observed = isinstance(outcome, DensityOutcome)
+        sides = [(each, 1) for each in duals if observed or np.size(each.value) > 1]
+        return LinkChoice(outcome, False, sides)
     visible = [link for link in outcome.links if link != "identity" and outcome.shows(link)]
     tried: list[LinkChoice] = []
     for link in visible or outcome.links:
@@ -77,9 +74,8 @@ def shifting(probe: Probe, predictors: list[tuple[Dual, int]]) -> set[str]:
     duals, slots = [dual for dual, _ in predictors], sum(width for _, width in predictors)
     ordinal = [o.form.mean for o in probe.variables.of_kind(FamilyOutcome) if o.link == "softmax"]
     reached = probe.graph.reaching(ordinal) & probe.priors.keys()
-    intercepts = {
-        n for n in reached if isinstance(probe.priors[n].free.transform, transforms.Ordered)
-    }
+    ordered = transforms.Ordered
+    intercepts = {n for n in reached if isinstance(probe.priors[n].free.transform, ordered)}
     if not duals:
         return intercepts
     sizes = [np.size(dual.value) for dual in duals]
@@ -102,9 +98,8 @@ def shifting(probe: Probe, predictors: list[tuple[Dual, int]]) -> set[str]:
             if prior.shape[axis] > 1 and prior.size // prior.shape[axis] <= _MOST_SHIFTS:
                 rest = np.arange(prior.size // prior.shape[axis])
                 targets = np.expand_dims(rest.reshape(np.delete(prior.shape, axis)), axis)
-                summing = matrices.selection(
-                    np.broadcast_to(targets, prior.shape).ravel(), rest.size
-                )
+                places = np.broadcast_to(targets, prior.shape).ravel()
+                summing = matrices.selection(places, rest.size)
                 sums = block_of(duals, name, prior.size) @ summing.toarray()
                 spans.append((prior.size, centered(np.nan_to_num(sums[alive]))))
     for name, prior in probe.priors.items():
@@ -116,11 +111,8 @@ def shifting(probe: Probe, predictors: list[tuple[Dual, int]]) -> set[str]:
             continue
         left = centered(columns)
         residuals = [left] if prior.size <= slots else []
-        residuals += [
-            left - span @ np.linalg.lstsq(span, left)[0]
-            for size, span in spans
-            if size > prior.size <= span.shape[1] + slots
-        ]
+        larger = [span for size, span in spans if size > prior.size <= span.shape[1] + slots]
+        residuals += [left - span @ np.linalg.lstsq(span, left)[0] for span in larger]
         if any(np.all(np.linalg.norm(each, axis=0) <= _CONSTANT * norms) for each in residuals):
             intercepts.add(name)
     return intercepts

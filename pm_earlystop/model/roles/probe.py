@@ -67,9 +67,7 @@ class Probe:
             return bool(sound and np.isfinite(self.at(linked, deviations)).all())
 
         rng = np.random.default_rng(0)
-        deviations = {
-            name: _REACH * self._typical(prior, rng) for name, prior in self.priors.items()
-        }
+        deviations = {n: _REACH * self._typical(prior, rng) for n, prior in self.priors.items()}
         if not linked.outputs and finite(deviations):
             return deviations
         for name in deviations:
@@ -90,16 +88,13 @@ class Probe:
 
     @cached_property
     def locations(self) -> Tape:
-        return self.graph.tape(
-            e for outcome in self.variables.outcomes for e in outcome.bare_locations
-        )
+        return self.graph.tape(e for o in self.variables.outcomes for e in o.bare_locations)
 
     def _typical(self, prior: Prior, rng: np.random.Generator) -> Array:
         """A random deviation of about the prior's width, with no entry near zero."""
         widths = prior.widths(self.variables.point) if prior.elementwise else 1.0
-        sizes = np.broadcast_to(widths, prior.shape).ravel() * rng.uniform(
-            _LEAST_SHARE, 1, prior.size
-        )
+        shares = rng.uniform(_LEAST_SHARE, 1, prior.size)
+        sizes = np.broadcast_to(widths, prior.shape).ravel() * shares
         return np.asarray(sizes * rng.choice([-1, 1], prior.size))
 
     def influences(self, tape: Tape, name: str, zeroed: Iterable[str] = ()) -> bool:

@@ -81,12 +81,8 @@ def assign_roles(variables: Variables, shrink: Sequence[str] | str | None) -> Ro
     if named is not None:
         fitted = moving - _named_locations(variables, named, moving, fitted)
     shrunk = moving - fitted or moving
-    local = {
-        scale
-        for name in shrunk
-        for scale in scales[name]
-        if priors[name].size > 1 and priors[scale].shape == priors[name].shape
-    }
+    vectors = [priors[name] for name in shrunk if priors[name].size > 1]
+    local = {s for each in vectors for s in scales[each.name] if priors[s].shape == each.shape}
     in_predictor = multipliers.union(*(priors[name].parents & held for name in moving))
     return Roles(
         replace(variables, outcomes=[choice.outcome for choice in choices]),
@@ -102,9 +98,8 @@ def assign_roles(variables: Variables, shrink: Sequence[str] | str | None) -> Ro
 
 
 def _spread_parents(variables: Variables) -> set[str]:
-    return variables.with_parents(
-        p for prior in variables.priors.values() for p in prior.spread_parents
-    )
+    spreads = (p for prior in variables.priors.values() for p in prior.spread_parents)
+    return variables.with_parents(spreads)
 
 
 def _moving(variables: Variables, insisted: set[str]) -> tuple[set[str], set[str]]:
@@ -163,11 +158,8 @@ def _multipliers(probe: Probe, candidates: set[str]) -> set[str]:
     def zero_centered(name: str) -> bool:
         prior = probe.priors[name]
         plain = isinstance(prior.free.transform, transforms.ZeroSumTransform | None)
-        return (
-            plain
-            and prior.parents.isdisjoint(probe.priors)
-            and not variables.prior_point[name].any()
-        )
+        at_zero = plain and not variables.prior_point[name].any()
+        return at_zero and prior.parents.isdisjoint(probe.priors)
 
     vectors = {n for n in probe.priors if zero_centered(n) and probe.priors[n].size > 1}
     vectors &= probe.graph.reaching(locations.outputs)
@@ -194,9 +186,8 @@ def _multipliers(probe: Probe, candidates: set[str]) -> set[str]:
 def _scaled_by(probe: Probe, multiplier: str) -> list[str]:
     """The moving variables whose effect changes with ``multiplier``."""
     prior, point = probe.variables.priors[multiplier], probe.variables.point
-    nudged = prior.forward(point[multiplier], point) + np.random.default_rng(0).uniform(
-        *_NUDGE, prior.shape
-    )
+    nudge = np.random.default_rng(0).uniform(*_NUDGE, prior.shape)
+    nudged = prior.forward(point[multiplier], point) + nudge
     frame = probe.framed({multiplier: prior.backward(nudged, point)})
     pair = probe.linearize(probe.locations, {}), probe.linearize(probe.locations, {}, frame)
     return [name for name in probe.priors if not same_block(*pair, name, probe.priors[name].size)]

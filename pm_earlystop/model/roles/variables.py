@@ -75,11 +75,8 @@ class Variables:
     def shifts(self, names: Iterable[str]) -> dict[str, Array]:
         """How far each given start lies from its prior's centre, on the unconstrained scale."""
         point, priors = self.point, [self.priors[name] for name in names if name in self.start]
-        return {
-            p.name: p.forward(point[p.name], point) - p.center(point)
-            for p in priors
-            if p.takes_start
-        }
+        started = (prior for prior in priors if prior.takes_start)
+        return {p.name: p.forward(point[p.name], point) - p.center(point) for p in started}
 
     def checked(self, given: Mapping[str, Any] | None, argument: str) -> dict[str, Array]:
         """``given`` as arrays of the right shapes, by free variable."""
@@ -118,15 +115,12 @@ def read_variables(
             point[name] = graph.support_point(name, point)
         if name in held:
             point[name] = shaped(graph, name, held[name], point[name], "held")
-            if not np.isfinite(
-                graph.evaluate(pm.logp(free.rv, free.value, warn_rvs=False), point)
-            ).all():
+            log_prior = graph.evaluate(pm.logp(free.rv, free.value, warn_rvs=False), point)
+            if not np.isfinite(log_prior).all():
                 raise ModelError(
                     f"held[{name!r}] is a value that its prior rules out. Give one in range."
                 )
-    start = {
-        name: shaped(graph, name, value, point[name], "start") for name, value in start.items()
-    }
+    start = {name: shaped(graph, name, each, point[name], "start") for name, each in start.items()}
     fixed = {name: point[name] for name in graph.free if name in held}
     variables = Variables(graph, outcomes, priors, point, start, fixed, attached)
     _refuse_starts_out_of_range(variables)

@@ -12,7 +12,7 @@ import xarray as xr
 from ...core.errors import ModelError
 from ...core.linalg.matrices import Array
 from ...core.path.choices import as_rule
-from ...core.path.driver import KEPT_ENTRIES
+from ...core.path.driver import KEPT_ENTRIES, Path
 from ...core.path.rules.discrepancy import ChiSquared
 from ...core.path.rules.fixed import Convergence, Iteration
 from ...core.tables.margins import Margin
@@ -30,7 +30,9 @@ from . import margins as reading
 type Margins = Sequence[Any] | Mapping[Any, Any]
 type Sizes = float | Sequence[float | None] | Mapping[Any, float] | None
 
-_MAX_ITER = 5000
+_MAX_ITER = 5000  # Sweeps: seconds of work, and enough for a damped path.
+_FEW_CELLS = 1000  # So small a table costs nothing, even with more cells than rows.
+_KEPT_WEIGHTS = KEPT_ENTRIES // 4  # Spreading more iterates over rows takes longer than raking.
 
 
 @public
@@ -86,15 +88,12 @@ def rake(
     cells = labelled.to_numpy().ravel()
     squares = np.divide(1.0, cells, np.zeros(cells.size), where=cells > 0)
     problem = RakingProblem.of(cells, coded, squares=squares, units=cells.sum())
-    labels = Labels(
-        {"table": [str(dim) for dim in labelled.dims]},
-        {str(d): labelled.get_index(d) for d in labelled.dims},
-    )
+    coords = {str(dim): labelled.get_index(dim) for dim in labelled.dims}
+    labels = Labels({"table": list(coords)}, coords)
 
     def shown(positions: Array, **leading: Any) -> xr.Dataset:
-        return labels.dataset(
-            {"table": positions.reshape(*positions.shape[:-1], *labelled.shape)}, **leading
-        )
+        tables = positions.reshape(*positions.shape[:-1], *labelled.shape)
+        return labels.dataset({"table": tables}, **leading)
 
     return _raked(problem, shown, KEPT_ENTRIES // cells.size, stop, max_iter, notes)
 
@@ -139,11 +138,11 @@ def rake_weights(
     if not isinstance(frame, pd.DataFrame) or frame.empty:
         raise ModelError("frame must be a pandas DataFrame with at least one row.")
     design = _design_weights(frame, weights)
-    targets, notes = reading.reconciled(reading.as_targets(margins, sample_sizes), design.sum())
+    targets, notes = reading.reconciled(reading.as_totals(margins, sample_sizes), design.sum())
     columns = reading.frame_columns(frame, [dim for target in targets for dim in target.dims])
     shape = [len(labels) for _, labels in columns.values()]
     limits = None
-    if bounds is None and np.prod(shape, dtype=float) <= max(len(frame), 1000):
+    if bounds is None and np.prod(shape, dtype=float) <= max(len(frame), _FEW_CELLS):
         # Rows that agree in every column get the same factor, so only their cells are iterated.
         which = np.zeros(len(frame), np.intp)
         for (codes, _), length in zip(columns.values(), shape, strict=True):
@@ -152,17 +151,12 @@ def rake_weights(
         cells = np.bincount(which, design, int(np.prod(shape)))
         within = design / np.where(cells > 0, cells, 1.0)[which]
         grids = np.unravel_index(np.arange(cells.size), shape)
-        columns = {
-            name: (grid, labels)
-            for (name, (_, labels)), grid in zip(columns.items(), grids, strict=True)
-        }
+        columns = {n: (grid, columns[n][1]) for n, grid in zip(columns, grids, strict=True)}
     else:
         which, cells, within = np.arange(len(frame)), design, np.ones(len(frame))
         if bounds is not None:
-            low, high = (
-                default if end is None else end
-                for end, default in zip(bounds, (0.0, np.inf), strict=True)
-            )
+            low, high = bounds
+            low, high = low or 0.0, np.inf if high is None else high
             if not 0 <= low < high:
                 raise ModelError(
                     f"bounds must be (least, greatest) with 0 <= least < greatest; got {bounds}."
@@ -170,16 +164,14 @@ def rake_weights(
             limits = np.where(design > 0, low, 0.0), np.where(design > 0, high, 0.0)
     coded = [reading.coded(target, columns, cells) for target in targets]
     squares = np.bincount(which, within**2, cells.size)
-    problem = RakingProblem.of(
-        cells, coded, squares=squares, units=int(np.count_nonzero(design)), bounds=limits
-    )
+    problem = RakingProblem.of(cells, coded, squares, int(np.count_nonzero(design)), limits)
     labels = Labels({"weights": ["row"]}, {"row": frame.index})
 
     def shown(positions: Array, **leading: Any) -> xr.Dataset:
         spread = positions.take(which, axis=-1)
         return labels.dataset({"weights": np.multiply(spread, within, out=spread)}, **leading)
 
-    return _raked(problem, shown, KEPT_ENTRIES // 4 // len(frame), stop, max_iter, notes)
+    return _raked(problem, shown, _KEPT_WEIGHTS // len(frame), stop, max_iter, notes)
 
 
 def raking_model(
@@ -218,10 +210,8 @@ def raking_model(
     """
     labelled, coded, _ = _read_table(table, margins, sample_sizes)
     if known := [margin.name for margin in coded if margin.sample_size is None]:
-        raise ModelError(
-            f"The margin over `{known[0]}` has no sample size. Give a known margin a very large "
-            "one."
-        )
+        remedy = "Give a known margin a very large one."
+        raise ModelError(f"The margin over `{known[0]}` has no sample size. {remedy}")
     if not 0 < scale < np.inf:
         raise ModelError(f"scale must be a positive number, not {scale!r}.")
     cells = labelled.to_numpy().ravel()
@@ -231,18 +221,16 @@ def raking_model(
     with pm.Model(coords={dim: labelled.get_index(dim) for dim in dims}, model=None) as model:
         strength = sum(margin.exposure for margin in coded) / scale**2
         free = entropy_prior("cells", center, np.full(alive.size, strength))
-        pm.Deterministic(
-            "table", pt.zeros(cells.size)[alive].set(free).reshape(labelled.shape), dims=dims
-        )
+        every = pt.zeros(cells.size)[alive].set(free)
+        pm.Deterministic("table", every.reshape(labelled.shape), dims=dims)
         for margin in coded:
             seen = margin.totals(cells) > 0
             name = "margin_" + storable(margin.name.replace(", ", "_"))
             while name in model.named_vars:
                 name += "_again"
             mean = linear_map(margin.exposure * margin.matrix()[seen][:, alive], free)
-            pm.Poisson(
-                name, mean, observed=np.round(margin.exposure * margin.targets[seen]).astype(int)
-            )
+            counts = np.round(margin.exposure * margin.targets[seen]).astype(int)
+            pm.Poisson(name, mean, observed=counts)
     return model
 
 
@@ -250,15 +238,10 @@ def _read_table(
     table: Any, margins: Margins, sample_sizes: Sizes
 ) -> tuple[xr.DataArray, list[Margin], list[str]]:
     labelled = reading.as_table(table)
-    targets, notes = reading.reconciled(
-        reading.as_targets(margins, sample_sizes), float(labelled.sum())
-    )
+    cells = labelled.to_numpy()
+    targets, notes = reading.reconciled(reading.as_totals(margins, sample_sizes), cells.sum())
     columns = reading.table_columns(labelled)
-    return (
-        labelled,
-        [reading.coded(target, columns, labelled.to_numpy()) for target in targets],
-        notes,
-    )
+    return labelled, [reading.coded(target, columns, cells) for target in targets], notes
 
 
 def _design_weights(frame: pd.DataFrame, weights: Any) -> Array:
@@ -274,7 +257,7 @@ def _design_weights(frame: pd.DataFrame, weights: Any) -> Array:
                 "weights has another index than the frame. Pass its values to match by position."
             )
         weights = weights.loc[frame.index]
-    design = reading.as_weights(weights)
+    design = reading.amounts_in(weights, "weights")
     if design.shape != (len(frame),):
         raise ModelError(f"weights has shape {design.shape}, but the frame has {len(frame)} rows.")
     return design
@@ -309,41 +292,35 @@ def _raked(
         notes = [*notes, note]
     status, chosen = path.status(name), path.stops[name]
     iterates = path.thinned(max(room, 2))
-    groups = path_groups(path, lambda each: np.sqrt(each.time) if problem.noisy else np.nan) | {
-        "estimate": shown(chosen.position),
-        "iterates": shown(
-            np.stack([each.position for each in iterates]),
-            iteration=[int(each.iteration) for each in iterates],
-        ),
-    }
+    groups = path_groups(path, lambda each: np.sqrt(each.time) if problem.noisy else np.nan)
+    positions, numbers = zip(
+        *((each.position, int(each.iteration)) for each in iterates), strict=True
+    )
+    groups["estimate"] = shown(chosen.position)
+    groups["iterates"] = shown(np.stack(positions), iteration=list(numbers))
     groups["iteration_stats"] = groups["iteration_stats"].drop_vars("df")
-    attrs = {
-        "status": status,
-        "iteration": int(chosen.iteration),
-        "rule": name,
-        "method": "ipf",
-        "prior": "entropy",
-    }
+    attrs: Any = {"status": status, "iteration": int(chosen.iteration), "rule": name}
+    attrs |= {"method": "ipf", "prior": "entropy", "rows": problem.likelihood.rows}
     if not path.reached[name]:
-        error = path.stats["margin_error"][-1]
-        attrs["message"] = (
-            f"The fit converged before the rule {name!r} fired, with the margins off by up to "
-            f"{error:.2g} of their targets."
-            + " They disagree by more than their sample sizes explain: check both."
-            * bool(problem.noisy)
-            if status == "not_reached"
-            else f"Raking ended at iteration {path.iterates[-1].iteration} with the margins "
-            f"still off by up to {error:.2g} "
-            f"of their targets, against a tolerance of {TOLERANCE:g}. It is slow or cannot meet "
-            "them: raise max_iter, or merge sparse categories."
-        )
-        warn(str(attrs["message"]))
+        attrs["message"] = _shortfall(problem, path, name)
+        warn(attrs["message"])
     settings = {
         "margins": [margin.name for margin in problem.margins],
         "sample_sizes": [m.sample_size and float(m.sample_size) for m in problem.margins],
         "stop": [stored(rule)],
         "max_iter": max_iter,
     }
-    return tree.build(
-        groups, settings, 0, rows=problem.likelihood.rows, notes=" ".join(notes), **attrs
+    return tree.build(groups, settings, 0, notes=" ".join(notes), **attrs)
+
+
+def _shortfall(problem: RakingProblem, path: Path, rule: str) -> str:
+    off = f"off by up to {path.stats['margin_error'][-1]:.2g} of their targets"
+    if path.status(rule) == "not_reached":
+        doubt = " They disagree by more than their sample sizes explain: check both."
+        fact = f"The fit converged before the rule {rule!r} fired, with the margins {off}."
+        return fact + doubt if problem.noisy else fact
+    return (
+        f"Raking ended at iteration {path.iterates[-1].iteration} with the margins still {off}, "
+        f"against a tolerance of {TOLERANCE:g}. It is slow or cannot meet them: raise max_iter, "
+        "or merge sparse categories."
     )

@@ -25,12 +25,9 @@ def power_scaling(
     Draws are reweighted where Pareto k allows, and the model is refitted where it does not.
     """
     samples, rows = wanted(posterior.values), []
-    logs = {
-        "prior": np.sum(list(log_priors(target.reading, posterior).values()), axis=0),
-        "likelihood": np.array(
-            [each.loglik(eta) for each, eta in likelihoods(target.reading, posterior)]
-        ),
-    }
+    logliks = [each.loglik(eta) for each, eta in likelihoods(target.reading, posterior)]
+    log_prior = np.sum(list(log_priors(target.reading, posterior).values()), axis=0)
+    logs = {"prior": log_prior, "likelihood": np.array(logliks)}
     for component, power in product(logs, powers):
         weights, pareto_k = power_weights(logs[component], power, component == "likelihood")
         if weights is None:
@@ -39,10 +36,8 @@ def power_scaling(
             row = describe(wanted(source.values), np.full(source.count, 1 / source.count))
         else:
             source, row = posterior, describe(samples, weights)
-        rows.append(
-            row
-            | {"pareto_k": pareto_k, "refitted": weights is None, "reliable": not source.failure}
-        )
+        how = {"pareto_k": pareto_k, "refitted": weights is None, "reliable": not source.failure}
+        rows.append(row | how)
     dataset = wanted.table(rows, component=text(list(logs)), power=list(powers))
     local = {f"{name}_sensitivity": local_sensitivity(samples, each) for name, each in logs.items()}
     return dataset.assign_attrs(reference=posterior.route, **posterior.diagnostics), local

@@ -27,12 +27,10 @@ class Quantities:
             roles = reading.roles.table()
             located = [name for name, (role, _, _) in roles.items() if role in ("fitted", "shrunk")]
             wanted = [n for n in located if shown[n] <= _USUAL] or [
-                min(located, key=lambda n: shown[n])
+                min(located, key=shown.__getitem__)
             ]
         wanted = [wanted] if isinstance(wanted, str) else wanted
-        self.wanted: Mapping[str, Any] = (
-            wanted if isinstance(wanted, Mapping) else {n: n for n in wanted}
-        )
+        self.wanted: Any = wanted if isinstance(wanted, Mapping) else {n: n for n in wanted}
         for source in self.wanted.values():
             if not callable(source) and source not in shown:
                 raise ModelError(

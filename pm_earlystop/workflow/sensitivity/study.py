@@ -101,14 +101,11 @@ def sensitivity(
         if powers and not fits.interrupted:
             rng = np.random.default_rng(seed_for(job.settings.seed, "powers"))
             base = draws_from(target, posterior, count if posterior is None else draws, rng)
-            groups["sensitivity_power"], local = power_scaling(
-                target, base, wanted, sorted({*powers, 1.0}), rng
-            )
+            ordered = sorted({*powers, 1.0})
+            groups["sensitivity_power"], local = power_scaling(target, base, wanted, ordered, rng)
             for name, values in local.items():
-                groups["sensitivity"][name] = (
-                    "quantity",
-                    np.nan * values if base.failure else values,
-                )
+                trusted = np.nan * values if base.failure else values
+                groups["sensitivity"][name] = "quantity", trusted
     except KeyboardInterrupt:
         fits.interrupted = True
     groups["sensitivity"] = groups["sensitivity"].merge(tipping_points(groups["sensitivity"]))

@@ -35,11 +35,8 @@ def sweep_groups(
     executor: Executor | None,
 ) -> tuple[dict[str, xr.Dataset], Gathered[Any]]:
     """The sweeps over the scale, one variable's scale, the centre and the stopping rule."""
-    reading, shrunk, seed = (
-        job.reading,
-        job.reading.roles.shrunk,
-        seed_for(job.settings.seed, "sweeps"),
-    )
+    reading, seed = job.reading, seed_for(job.settings.seed, "sweeps")
+    shrunk = reading.roles.shrunk
     grid = np.union1d(_default_scales(job.problem) if scales is None else scales, [1.0])
     by_start = [stand_ins(each.reading, shrunk, held_free=False) for each in starts.values()]
     if None in by_start:
@@ -83,10 +80,7 @@ def sweep_groups(
         fits = gather(summarize, tasks, executor, advance)
     fits.require_any("fits")
     example = next(iter(fits.results.values()))
-    blank = {
-        k: False if isinstance(v, bool) else np.full(np.shape(v), np.nan)
-        for k, v in example.items()
-    }
+    blank = {k: False if isinstance(v, bool) else np.nan * np.array(v) for k, v in example.items()}
     rows = iter(fits.results.get(i, blank) for i in range(len(tasks)))
     groups = {
         n: wanted.table([next(rows) for _ in each], **index)
@@ -95,10 +89,8 @@ def sweep_groups(
     }
     if stops:
         groups["sensitivity_rule"]["prior_scale"] = "rule", matched
-        groups["sensitivity_rule"]["estimate"] = (
-            ("rule", "quantity"),
-            wanted(reading.at(stops.values())),
-        )
+        estimates = wanted(reading.at(stops.values()))
+        groups["sensitivity_rule"]["estimate"] = ("rule", "quantity"), estimates
     return groups, fits
 
 
@@ -121,9 +113,8 @@ def centers(job: Job, starts: Any) -> dict[str, Job]:
         merged = reading.variables.start | reading.variables.checked(start, "starts")
         options = settings.options | Options(start=merged, random_seed=settings.seed)
         label = f"{label}_" if label in ("prior", "given") else str(label)
-        jobs[label] = Job.create(
-            reading.graph, options, settings.method, settings.rules, None, reading.frame.known
-        )
+        choices = settings.method, settings.rules
+        jobs[label] = Job.create(reading.graph, options, *choices, known=reading.frame.known)
     return jobs
 
 

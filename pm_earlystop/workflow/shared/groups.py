@@ -54,11 +54,9 @@ def _trouble(path: Path, rule: str, status: str) -> str | None:
     last = path.iterates[-1].iteration
     goal = "it converged" if rule == "convergence" else f"the rule {rule!r} fired"
     if status == "not_reached":
-        advice = (
-            "Use stop=None if that is what you want."
-            if rule == "iteration"
-            else "The data vary more than the rule expects: use the default rule, or wider noise."
-        )
+        advice = "The data vary more than the rule expects: use the default rule, or wider noise."
+        if rule == "iteration":
+            advice = "Use stop=None if that is what you want."
         return (
             f"The fit converged at iteration {last} before {goal}, so the estimate is the "
             f"maximum-likelihood one. {advice}"
@@ -77,9 +75,7 @@ def _trouble(path: Path, rule: str, status: str) -> str | None:
             "may have a kink or a boundary there: give another start, or stop earlier."
         )
     if status == "max_iter":
-        return (
-            f'The fit reached max_iter={last} before {goal}. Raise max_iter, or use method="flow".'
-        )
+        return f'The fit reached max_iter={last} before {goal}. Raise it, or use method="flow".'
     return None
 
 

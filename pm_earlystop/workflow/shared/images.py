@@ -17,13 +17,10 @@ from ...results.labels import storable, text
 def residual_group(reading: Reading, path: Path, **more: State) -> dict[str, xr.Dataset]:
     """The data, and the Pearson residuals at each stop, the last iterate and ``more`` states."""
     variables, problem = reading.variables, reading.problem
-    if not (
-        is_image_model(variables) and problem.likelihood.has_chi2 and problem.likelihood.scalar
-    ):
+    likelihood = problem.likelihood
+    if not (is_image_model(variables) and likelihood.has_chi2 and likelihood.scalar):
         return {}
-    views = {
-        f"iteration {each.iteration}": each for each in (*path.stops.values(), path.iterates[-1])
-    }
+    views = {f"iteration {at.iteration}": at for at in (*path.stops.values(), path.iterates[-1])}
     seen, states = _seen(variables), chain(map(problem.restore, views.values()), more.values())
 
     def placed(values: Array) -> Array:
@@ -36,13 +33,10 @@ def residual_group(reading: Reading, path: Path, **more: State) -> dict[str, xr.
     residuals = np.stack([placed(block.residuals(eta)) for block, eta in parts])
     dims = [f"data_axis_{axis}" for axis in range(seen.ndim)]
     image = max(reading.roles.shrunk, key=lambda name: variables.point[name].size)
-    arrays = {
-        "data": (dims, placed(variables.observed[0].data.ravel())),
-        "residual": (["view", *dims], residuals),
-    }
-    return {
-        "residuals": xr.Dataset(arrays, {"view": text([*views, *more])}, {"image": storable(image)})
-    }
+    data = placed(variables.observed[0].data.ravel())
+    arrays = {"data": (dims, data), "residual": (["view", *dims], residuals)}
+    coords = {"view": text([*views, *more])}
+    return {"residuals": xr.Dataset(arrays, coords, {"image": storable(image)})}
 
 
 def _seen(variables: Variables) -> Array:
@@ -52,6 +46,4 @@ def _seen(variables: Variables) -> Array:
     if (missing := f"{name}_unobserved") not in graph.free:
         return np.ones(outcome.data.shape, bool)
     fills = ({**point, missing: np.full_like(point[missing], fill)} for fill in (0, 1))
-    return np.asarray(
-        np.equal(*(graph.evaluate(graph.deterministics[name], each) for each in fills))
-    )
+    return np.equal(*(graph.evaluate(graph.deterministics[name], each) for each in fills))

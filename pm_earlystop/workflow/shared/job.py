@@ -68,9 +68,8 @@ class Job:
         max_iter = settings["max_iter"]
         if dt["stops"].attrs["ending"] == "interrupted":
             max_iter = int(dt["iteration_stats"]["iteration"][-1])
-        method, *rules = dt.encoding.get("choices") or map(
-            restored, (settings["method"], *settings["stop"])
-        )
+        stored = map(restored, (settings["method"], *settings["stop"]))
+        method, *rules = dt.encoding.get("choices") or stored
         return cls.create(graph, options, method, rules, max_iter, estimate)
 
     @property
@@ -110,16 +109,10 @@ class Job:
 
     def rerun(self, dt: xr.DataTree, everything: bool = False) -> Path:
         """Run again, at least as far, and refuse a model that does not retrace ``dt``."""
-        path, old = (
-            self.run(everything or tree.settings_of(dt)["past_every_stop"]),
-            dt["iteration_stats"],
-        )
-        _, here, there = np.intersect1d(
-            path.stats["iteration"], old["iteration"], return_indices=True
-        )
-        if not np.allclose(
-            path.stats["loglik"][here], old["loglik"][there], _SAME_PATH, _SAME_PATH
-        ):
+        path = self.run(everything or tree.settings_of(dt)["past_every_stop"])
+        new, old = path.stats, dt["iteration_stats"]
+        _, here, there = np.intersect1d(new["iteration"], old["iteration"], return_indices=True)
+        if not np.allclose(new["loglik"][here], old["loglik"][there], _SAME_PATH, _SAME_PATH):
             raise different_model("its likelihood or priors give another path")
         return path
 
@@ -130,13 +123,8 @@ class Job:
         settings, problem = self.settings, self.problem
         attrs = {"method": settings.method.name, "rows": problem.likelihood.rows, **attrs}
         stored = settings.stored(self.reading.variables) | dict(extra)
-        dt = tree.build(
-            {**groups, **self.label.common()},
-            stored,
-            settings.seed,
-            **attrs,
-            prior=problem.geometry.name,
-        )
+        attrs["prior"] = problem.geometry.name
+        dt = tree.build({**groups, **self.label.common()}, stored, settings.seed, **attrs)
         dt.encoding["choices"] = Choices((settings.method, *settings.rules))
         return dt
 

@@ -20,10 +20,8 @@ class Labeller:
     """Makes the groups of one model's results."""
 
     def __init__(self, reading: Reading) -> None:
-        self.reading, self.dataset = (
-            reading,
-            Labels(reading.graph.dims, reading.graph.coords).dataset,
-        )
+        self.reading = reading
+        self.dataset = Labels(reading.graph.dims, reading.graph.coords).dataset
 
     def point(self, point: Iterate | State) -> xr.Dataset:
         return self.dataset(self.reading.shown(self.reading.values(point.fitted, point.position)))
@@ -46,9 +44,7 @@ class Labeller:
 
     def draws(self, posterior: Posterior, values: Mapping[str, Array]) -> xr.Dataset:
         chains, length = posterior.chains, posterior.count // posterior.chains
-        shaped = {
-            name: each.reshape(chains, length, *each.shape[1:]) for name, each in values.items()
-        }
+        shaped = {name: v.reshape(chains, length, *v.shape[1:]) for name, v in values.items()}
         dataset = self.dataset(shaped, chain=np.arange(chains), draw=np.arange(length))
         return dataset.assign_attrs(sample_dims=["chain", "draw"])
 
@@ -60,10 +56,7 @@ class Labeller:
         columns = {"role": text(role), "treatment": text(treatment), "size": size}
         by_variable = table(columns, variable=text([storable(name) for name in roles]))
         likelihood = ", ".join(outcome.description for outcome in variables.outcomes)
-        return {
-            "roles": by_variable.assign_attrs(likelihood=likelihood),
-            "start": self.dataset(
-                reading.shown(reading.values(start.fitted, start.position) | variables.start)
-            ),
-            "observed_data": self.dataset({o.name: np.array(o.data) for o in variables.observed}),
-        }
+        first = reading.shown(reading.values(start.fitted, start.position) | variables.start)
+        data = self.dataset({o.name: np.array(o.data) for o in variables.observed})
+        roles = by_variable.assign_attrs(likelihood=likelihood)
+        return {"roles": roles, "start": self.dataset(first), "observed_data": data}

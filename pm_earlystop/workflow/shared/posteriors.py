@@ -29,9 +29,8 @@ def draws_from(target: OwnTarget, given: Any, draws: int | None, rng: Any) -> Po
 
 
 def reference_posterior(job: Job, given: Any, draws: int | None, seed: int) -> Posterior:
-    return draws_from(
-        ReferenceTarget(job.reading, job.progressbar), given, draws, seed_for(seed, "posterior")
-    )
+    target = ReferenceTarget(job.reading, job.progressbar)
+    return draws_from(target, given, draws, seed_for(seed, "posterior"))
 
 
 def arviz_groups(
@@ -43,11 +42,8 @@ def arviz_groups(
     seen = discrepancies(likelihood, likelihoods(reading, posterior), keep, rng)
     # Variables that nothing observed depends on were not drawn.
     sources = {name: free.value for name, free in graph.free.items()} | dict(graph.deterministics)
-    drawn = [
-        n
-        for n, each in sources.items()
-        if graph.reaching([each]).isdisjoint(reading.variables.unused)
-    ]
+    unused = reading.variables.unused
+    drawn = [name for name, each in sources.items() if graph.reaching([each]).isdisjoint(unused)]
     pointwise = zip(reading.variables.outcomes, seen.pointwise, strict=False)
     simulated = zip(reading.variables.of_kind(FamilyOutcome), seen.simulated, strict=False)
     arrays = {
@@ -60,10 +56,8 @@ def arviz_groups(
     groups = {name: job.label.draws(posterior, values) for name, values in arrays.items() if values}
     if posterior.scales is not None:
         name = "prior_scale_" if "prior_scale" in groups["posterior"].variables else "prior_scale"
-        groups["posterior"][name] = (
-            ("chain", "draw"),
-            posterior.scales.reshape(posterior.chains, -1),
-        )
+        scales = posterior.scales.reshape(posterior.chains, -1)
+        groups["posterior"][name] = ("chain", "draw"), scales
     if seen.statistic:
         columns = {"realized": seen.realized, "replicated": seen.replicated}
         by_draw = table(columns, sample=np.arange(posterior.count))

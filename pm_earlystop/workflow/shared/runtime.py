@@ -42,9 +42,8 @@ def public[**P, T](function: Callable[P, T]) -> Callable[P, T]:
 
 def warn(message: str | None) -> None:
     if message:
-        warnings.warn(
-            message, StoppingWarning, skip_file_prefixes=(str(Path(__file__).parents[2]),)
-        )
+        package = str(Path(__file__).parents[2])
+        warnings.warn(message, StoppingWarning, skip_file_prefixes=(package,))
 
 
 def seed_from(random_seed: Seed) -> int:

@@ -106,9 +106,8 @@ class _Tangent:
         while self.iteration < state.iteration:
             geometry, eta = state.geometry, self.eta
             ratios = (self.nudges - self.counts * self.moved_means / eta) / eta
-            pulled = times(geometry.operator.T, ratios) * (
-                self.step * self.position / geometry.weights
-            )
+            gain = self.step * self.position / geometry.weights
+            pulled = times(geometry.operator.T, ratios) * gain
             self.moves = self.moves * self.factor + pulled
             self.moved_means = times(geometry.operator, self.moves)
             if self.iteration + 1 == state.iteration:

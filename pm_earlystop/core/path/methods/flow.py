@@ -43,9 +43,7 @@ class GradientFlow(Method):
 
     def __post_init__(self) -> None:
         if not 1 < self.growth <= _MOST_GROWTH:
-            raise ModelError(
-                f"growth must be above 1 and at most {_MOST_GROWTH}, not {self.growth}."
-            )
+            raise ModelError(f"growth must be above 1, up to {_MOST_GROWTH}, not {self.growth}.")
 
     def max_iter(self, problem: Problem) -> int:
         return round(_TIME_SPAN / np.log(self.growth))

@@ -65,9 +65,8 @@ class SGD(Method):
     name = "sgd"
 
     def __post_init__(self) -> None:
-        if self.epochs is not None and not (
-            isinstance(self.epochs, int | np.integer) and self.epochs >= 1
-        ):
+        whole = isinstance(self.epochs, int | np.integer) and self.epochs >= 1
+        if self.epochs is not None and not whole:
             raise ModelError(f"epochs must be a whole number, at least 1; got {self.epochs!r}.")
         rate = self.first_rate
         if rate not in ("search", "weights") and (isinstance(rate, str) or not 0 < rate < np.inf):
@@ -109,9 +108,8 @@ class SGD(Method):
             elapsed += rate * passes
             time = elapsed - self.average * rate * passes / 2
             guess = Iterate(state.iteration + 1, time, *learner.point())
-            state = _Sampled.like(
-                problem.profiled(guess, None if self.is_blind(problem) else state)
-            )
+            near = None if self.is_blind(problem) else state
+            state = _Sampled.like(problem.profiled(guess, near))
             span *= growth
 
     def modes(self, problem: Problem, scales: Array, advance: Progress) -> MapPath:
@@ -127,9 +125,7 @@ class SGD(Method):
         count = problem.likelihood.rows
         learner = Learner(problem, 1 / (count * scale**2), np.random.default_rng(problem.seed))
         rate = self._rate(learner)
-        epochs = self.epochs or int(
-            np.clip(np.ceil(_ENOUGH_UPDATES / count), _LEAST_EPOCHS, _MOST_EPOCHS)
-        )
+        epochs = self.epochs or min(max(-(-_ENOUGH_UPDATES // count), _LEAST_EPOCHS), _MOST_EPOCHS)
         # A flat prior has no λ, so the data's own curvature must make the rate fall.
         decay = max(rate * learner.penalty, 1 / (count * epochs))
         power = _AVERAGED_DECAY if self.average else 1.0

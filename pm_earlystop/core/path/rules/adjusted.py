@@ -69,7 +69,7 @@ class AdjustedChiSquared(Rule):
         exact_loo = isinstance(problem, LinearGaussian) and problem.has_exact_loo
         if (
             exact_loo
-            and problem.start.curvature.rank >= problem.likelihood.rows / _ROWS_A_DIRECTION
+            and _ROWS_A_DIRECTION * problem.start.curvature.rank >= problem.likelihood.rows
         ):
             return VetoedResidual(self, problem, method)
         return Residual(self, problem, method)

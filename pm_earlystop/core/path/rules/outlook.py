@@ -11,10 +11,7 @@ from ..method import Method
 from ..rule import lacking_likelihood
 
 NOTABLE_GAIN = 2.0  # In deviance + 2 df: what one more useless parameter would cost.
-_LATER_RANGE = (
-    0.1,
-    10.0,
-)  # Times 1 / λ: from when a direction starts to move to when it is fitted.
+_LATER_RANGE = (0.1, 10.0)  # Times 1 / λ: from when a direction starts to move until it is fitted.
 _LATER_STEP = 0.5  # In the log of the time. No filter changes faster than that resolves.
 
 
