@@ -79,6 +79,7 @@ def test_a_new_geometry_and_its_method(monkeypatch):
     model = regression(X, Y)
     dt = pes.compare(pes.fit(model, method="mirror"), model)
     assert (dt.attrs["prior"], dt.attrs["status"]) == ("hyperbolic", "stopped")
+    assert "the hyperbolic prior of scale" in pes.findings(dt)[1]
     scale = dt["stops"]["prior_scale"][0].item()
     mode = dt["map_estimates"].sel(prior_scale=scale)
     residuals = Y - mode["a"].item() - X @ mode["b"].values
@@ -149,5 +150,7 @@ class AtTheTruth(Route):
 def test_a_new_route(monkeypatch):
     monkeypatch.setattr(posterior, "ROUTES", (*posterior.ROUTES, AtTheTruth()))
     truth = {"a": 1.0, "b": [1.5, -0.5, 0]}
-    curve = pes.study(regression(X, Y), posterior="truth", truth=truth, replicates=0)["error_curve"]
+    dt = pes.study(regression(X, Y), posterior="truth", truth=truth, replicates=0)
+    curve = dt["error_curve"]
+    assert pes.summary(dt)["reference"].iloc[0] == "truth (ESS 1000)"
     np.testing.assert_allclose(curve["mean"], curve["true"])

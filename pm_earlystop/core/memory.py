@@ -2,7 +2,7 @@
 
 from .errors import ModelError
 
-_ALWAYS_FITS = 2e8
+_ALWAYS_FITS = 2e8  # Bytes. Smaller jobs skip the query, which costs an import.
 
 
 def require_memory(numbers: float, what: str, remedy: str) -> None:

@@ -59,5 +59,5 @@ def iteration_scale(iterations: Any) -> Scale:
 
 
 def positive_scale(values: Any) -> Scale:
-    """Logarithmic, unless nothing is positive."""
+    """A logarithmic scale, unless nothing is positive."""
     return LOG if np.any(np.asarray(values) > 0) else LINEAR

@@ -86,9 +86,7 @@ class Canvas:
         arrays = plots.data_vars.values() if isinstance(plots, xr.DataTree) else [plots]
         self.targets = [target for each in arrays for target in each.to_numpy().ravel()]
         if len(self.targets) < count:
-            raise ModelError(
-                f"This plot has {count} panels, but plot_collection has {len(self.targets)}."
-            )
+            raise ModelError(f"This plot has {count} panels, plot_collection {len(self.targets)}.")
         self.visuals = options.get("visuals") or {}
         self.artists: dict[str, list[Any]] = defaultdict(list)
         self.entries: dict[str, dict[str, Any]] = {}

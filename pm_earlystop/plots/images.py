@@ -52,8 +52,7 @@ def plot_images(
     require(dt, "iterates")
     if "residuals" not in dt.children:
         raise ModelError(
-            "This result is not of an image model. Write the model with pes.convolve or "
-            "pes.linear_map."
+            "This result is not of an image model. Write one with pes.convolve or pes.linear_map."
         )
     group = dt["residuals"].to_dataset()
     name = var_name or group.attrs["image"]

@@ -57,9 +57,7 @@ def most_moved(
 ) -> tuple[list[Element], int]:
     """The ``most`` selected elements that moved furthest, and how many were selected."""
     if "roles" not in dt.children:
-        raise ModelError(
-            "This result is from raking, and has no model's variables. Use plot_raking."
-        )
+        raise ModelError("This result is from raking, and has no variables. Use plot_raking.")
     if var_names is None:
         roles = frame_of(dt["roles"])
         var_names, filter_vars = roles.index[roles["role"] == "shrunk"].tolist(), None

@@ -46,7 +46,7 @@ class Labels:
         return self._converted[dim]
 
     def dataset(self, values: Mapping[str, Array], **leading: Any) -> xr.Dataset:
-        """``leading`` gives the coords of axes that come before each variable's own.
+        """The labelled values. ``leading`` has the coords of axes before each variable's own.
 
         A name of the user's that one of those axes has taken gets a trailing underscore.
         """

@@ -7,13 +7,7 @@ from typing import Any, Unpack
 import numpy as np
 import xarray as xr
 
-from ..core.checks.replicates import (
-    LINKS_OF_MEANS,
-    MOST_REPLICATES,
-    approximation,
-    column,
-    true_error,
-)
+from ..core.checks.replicates import MEAN_LINKS, MOST_REPLICATES, approximation, column, true_error
 from ..core.checks.verdicts import error_curve
 from ..core.errors import ModelError
 from ..core.linalg.matrices import TINY, Array
@@ -138,7 +132,7 @@ def _outside_truth(job: Job, means: Mapping[str, Any]) -> tuple[Array, float]:
     outcomes = job.reading.variables.observed
     for outcome, block in zip(outcomes, job.problem.likelihood.blocks, strict=True):
         fits = outcome.name in means and np.shape(means[outcome.name]) == outcome.data.shape
-        if not (fits and type(block.family) in LINKS_OF_MEANS):
+        if not (fits and type(block.family) in MEAN_LINKS):
             raise ModelError(
                 f"truth must give a mean of shape {outcome.data.shape} for `{outcome.name}`, which "
                 "must be a Normal, logistic or log-linear outcome. Otherwise give the truth as "

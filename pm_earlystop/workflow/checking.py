@@ -188,15 +188,9 @@ def _checked(
     checks = table(columns, rule=text(list(path.stops))).assign_coords(quantile=QUANTILES)
     for name, values in stop_p_values(reruns, path).items():
         checks[name] = ("rule", "quantile")[: values.ndim], values
-    groups["checks"] = checks.assign_attrs(
-        replicates=len(reruns.results),
-        failed_replicates=len(reruns.failures),
-        reference=posterior.route,
-        draws=posterior.count,
-        seed=seed,
-        **posterior.diagnostics | attrs,
-        model_p_value_informative=int(not reading.roles.noise and not likelihood.single_trial),
-        **({"message": obstacle} if obstacle else {}),
-    )
+    attrs |= dict(replicates=len(reruns.results), failed_replicates=len(reruns.failures), seed=seed)
+    attrs |= dict(reference=posterior.route, draws=posterior.count, **posterior.diagnostics)
+    attrs["model_p_value_informative"] = int(not (reading.roles.noise or likelihood.single_trial))
+    groups["checks"] = checks.assign_attrs(attrs | {"message": obstacle} if obstacle else attrs)
     warn(obstacle and f"No verdicts. {obstacle}")
     return extended(dt, groups, **({"partial": 1} if reruns.interrupted else {}))

@@ -8,15 +8,8 @@ from typing import Any, Unpack
 import numpy as np
 import xarray as xr
 
-from ..core.checks.learning import (
-    COLUMNS,
-    ESTIMATORS,
-    default_sizes,
-    diagnosis,
-    score_estimators,
-    time_order,
-    training_orders,
-)
+from ..core.checks import learning
+from ..core.checks.learning import COLUMNS, ESTIMATORS
 from ..core.errors import ModelError
 from ..core.linalg.matrices import Array
 from ..core.parallel import gather
@@ -98,18 +91,18 @@ def learning_curve(
     if likelihood.rows < _LEAST_ROWS:
         raise ModelError(f"A learning curve needs {_LEAST_ROWS} rows; there are {likelihood.rows}.")
     if ordered:
-        orders, test = time_order(likelihood, test_fraction)
+        orders, test = learning.time_order(likelihood, test_fraction)
     else:
         rng = np.random.default_rng(seed_for(job.settings.seed, "splits"))
-        orders, test = training_orders(likelihood, test_fraction, repeats, groups, rng)
+        orders, test = learning.training_orders(likelihood, test_fraction, repeats, groups, rng)
     method, rule = job.settings.method, next(iter(job.rules(False).values()))
     available = orders[0].size
-    counts = _sizes(default_sizes(available) if sizes is None else sizes, available)
+    counts = _sizes(sizes, available)
 
     def fit_subset(rows: Array) -> Array:
         training = hold(replace(problems, rows=rows), {})
         held_out = replace(training.problems, rows=test).problem(training.held)
-        return score_estimators(training.problem, held_out, method, rule, scale)
+        return learning.score_estimators(training.problem, held_out, method, rule, scale)
 
     # Every repeat of the full training set is the same fit.
     cells = [(i, r) for i, n in enumerate(counts) for r in range(1 if n == available else repeats)]
@@ -131,7 +124,7 @@ def learning_curve(
     last = max(cells[index][0] for index in fits.results)
     typical = curve[list(COLUMNS)].isel(size=last).astype(float).median("repeat").to_dataarray()
     largest = hold(replace(problems, rows=orders[0]), {}).problem
-    words = diagnosis(typical.to_numpy(), counts[last], largest)
+    words = learning.diagnosis(typical.to_numpy(), counts[last], largest)
     split = "time" if ordered else "stratified" if groups is None else "groups"
     curve.attrs = {"diagnosis": words, "test_rows": test.size, "split": split}
     own = {"test_fraction": test_fraction, "repeats": repeats}
@@ -140,11 +133,10 @@ def learning_curve(
 
 
 def _sizes(sizes: Any, available: int) -> Array:
-    given = np.atleast_1d(np.asarray(sizes, float))
+    given = np.array(learning.default_sizes(available) if sizes is None else sizes, float, ndmin=1)
     counts = np.round(given * available if given.size and given.max() <= 1 else given)
     if given.ndim != 1 or not given.size or not np.all((counts >= 2) & (counts <= available)):
         raise ModelError(
-            f"sizes must be from 2 to the {available} training rows, or shares up to 1.0; got "
-            f"{sizes!r}."
+            f"sizes must be from 2 to the {available} training rows, or shares; got {sizes!r}."
         )
     return np.unique(counts.astype(int))

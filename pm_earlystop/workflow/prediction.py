@@ -64,9 +64,7 @@ def predict(
         estimate = stop.rename(iteration_="iteration") if "iteration_" in stop.variables else stop
     if bambi.is_bambi(model) and data is not None:
         if not isinstance(data, pd.DataFrame):
-            raise ModelError(
-                "For a Bambi model, data must be a data frame with the formula's columns."
-            )
+            raise ModelError("For a Bambi model, data must be a frame with the formula's columns.")
         return bambi.bambi_predict(model, estimate, data)
     graph = graph_of(model)
     data = None if data is None else {str(name): data[name] for name in data}

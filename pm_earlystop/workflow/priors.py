@@ -166,9 +166,7 @@ def map_path(
     """
     solver = SGD() if isinstance(solver, str) and solver.lower() == "sgd" else solver
     if solver is not None and (not isinstance(solver, SGD) or prior != "normal"):
-        raise ModelError(
-            f'solver must be None or, with prior="normal", pes.SGD(...); got {solver!r}.'
-        )
+        raise ModelError(f'solver must be None or, for prior="normal", SGD; got {solver!r}.')
     if chi2_level is not None and (scales is not None or solver is not None):
         raise ModelError("Give chi2_level without scales or solver: it decides the scale.")
     grid = None if scales is None else as_scales(scales)

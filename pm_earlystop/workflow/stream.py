@@ -75,13 +75,9 @@ class Stream:
         self, model: Any, schedule: Any, floor: Any, options: Options, known: Any = None
     ) -> None:
         if floor != "auto" and (isinstance(floor, str) or not 0 <= floor < np.inf):
-            raise ModelError(
-                f'floor must be "auto" or a number that is not negative; got {floor!r}.'
-            )
+            raise ModelError(f'floor must be "auto" or a number from 0 up; got {floor!r}.')
         if schedule is not None and not callable(schedule):
-            raise ModelError(
-                "schedule must be a function of the row number, such as lambda t: 1 / t."
-            )
+            raise ModelError("schedule must be a function of the row number, as lambda t: 1 / t.")
         self.schedule, self.floor = schedule, floor if floor == "auto" else float(floor)
         self._job = Job.create(model, options, known=known)
         reading, problem = self._job.reading, self._job.problem
@@ -89,9 +85,7 @@ class Stream:
         self._state = StreamState.fresh(problem, reading.coordinates.mask(flat), self.floor)
         plain = problem.affine and not reading.coordinates.null
         if not plain or is_operator(problem.start.jacobian.shrunk):
-            raise ModelError(
-                "A stream needs a predictor that is a dense or sparse matrix times the parameters."
-            )
+            raise ModelError("A stream needs a predictor that is a matrix times the parameters.")
         name = problem.likelihood.blocks[0].name
         self._rows, self._name = NewRows(reading), storable(name)
         row = storable(reading.graph.dims.get(name, [None])[0] or "row")
@@ -190,10 +184,9 @@ class Stream:
                 f"{path} has stream format {version}, and this pm_earlystop reads up to "
                 f"{STREAM_VERSION}. Upgrade it."
             )
-
         if settings["schedule"] and schedule is None:
             raise ModelError(
-                "This stream has a schedule, which a file cannot hold. Pass it as schedule=."
+                "This stream has a schedule, which no file holds. Pass it as schedule=."
             )
         state, known, flat = (
             {n.removeprefix(part): each for n, each in arrays.items() if n.startswith(part)}

@@ -28,6 +28,7 @@ def regrets(family, rows, columns, signal, method="flow", count=15, null_unit=0)
             method=method,
             stop=["chi2_adjusted", None],
             max_iter=2500 if method == "gd" else 90,
+            random_seed=seed,
         )
         assert dt.attrs["status"] == "stopped"
         stop, path = (
@@ -61,7 +62,7 @@ def test_the_default_rules_regret_is_small(family, rows, columns, signal, null_u
 def test_the_default_rule_works_with_every_method(method, family, signal):
     # On class labels a path of a few long steps has a best iterate that is largely luck.
     bound = 1.4 if family == "bernoulli" and method != "gd" else 1.2
-    assert regrets(family, 500, 20, signal, method, count=5 if method == "sgd" else 15)[0] <= bound
+    assert regrets(family, 500, 20, signal, method)[0] <= bound
 
 
 @given(st.integers(0, 1000), st.sampled_from(["normal", "poisson"]))

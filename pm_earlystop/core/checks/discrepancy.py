@@ -29,7 +29,7 @@ def discrepancies(
     keep: bool,
     rng: np.random.Generator,
 ) -> Discrepancies:
-    """From each draw's likelihood and predictor. Each row's values are kept if ``keep``."""
+    """The discrepancies of each draw's likelihood and predictor, by row too if ``keep``."""
     statistic = "chi2" if base.has_chi2 else "deviance" if base.has_deviance else None
     totals, pointwise, simulated = [], [], []
 

@@ -26,7 +26,7 @@ class NoiseEstimator:
 
     @classmethod
     def around(cls, density: Marginal) -> Self | None:
-        """None unless a data set's noise can be changed by rescaling its outcomes."""
+        """An estimator, if a data set's noise can be changed by rescaling its outcomes."""
         normal = all(type(block.family) is Normal for block in density.base.likelihood.blocks)
         closed = isinstance(density.base, LinearGaussian) and density.anchor.size
         if not (normal and closed and isinstance(density, GaussianMarginal)):

@@ -35,7 +35,7 @@ _STEP_WORK, _ROW_WORK = 4e6, 2000  # An iterate's fixed cost, and a row's, in mu
 _CURVED_STEP, _GRAM_WORK, _GRAM_SIDE = 4, 3, 500  # Measured factors for a graph and a Gram matrix.
 _EM_STEP_WORK, _EM_ROW_WORK = 2e6, 1500  # The same for a step that needs no curvature.
 _CURVE_POINTS = 300  # Of a loss curve: more than a plot can show.
-LINKS_OF_MEANS: Mapping[type, Callable[[Any], Array]] = {
+MEAN_LINKS: Mapping[type, Callable[[Any], Array]] = {
     Normal: lambda block: block.y,
     Binomial: lambda block: special.logit(block.y / block.family.trials),
     **dict.fromkeys((Poisson, NegativeBinomial, Gamma), lambda block: np.log(block.y)),
@@ -204,7 +204,7 @@ def true_error(reruns: Gathered[Rerun]) -> tuple[Array, Array]:
 def approximation(problem: Problem, means: Sequence[Array]) -> tuple[Array, float]:
     """The predictor of a truth given as means, and the least loss that the model can reach."""
     blocks = [replace(b, y=mean) for b, mean in zip(problem.likelihood.blocks, means, strict=True)]
-    eta = np.concatenate([LINKS_OF_MEANS[type(b.family)](b) for b in blocks])
+    eta = np.concatenate([MEAN_LINKS[type(b.family)](b) for b in blocks])
     if not np.isfinite(eta).all():
         raise ModelError("truth holds a mean that is outside the range of its distribution.")
     nearest = cast(State, problem.with_outcomes(Likelihood(blocks)).maximum)

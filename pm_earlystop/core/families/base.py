@@ -2,14 +2,13 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import special
 
 from ..linalg.matrices import TINY, Array
 
-BELOW_ONE = 1 - 1e-16  # The largest probability whose complement is not zero.
 LEAST_LEFT = 1e-10  # Of a row's information once it is left out, where it alone fits itself.
 _SCORES, _SCORE_WEIGHTS = special.roots_hermitenorm(20)  # Exact for moments far above the fourth.
 _TAIL = 1e-12  # SciPy's quantiles lose their digits beyond this level.
@@ -34,26 +33,14 @@ class Family(ABC):
     """Whether the score's variance is the information, as the default rule assumes."""
     quadratic = False
     """Whether the log-density is quadratic in the predictor."""
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """The shape of one row's predictor."""
-        return ()
-
-    @property
-    def single_trial(self) -> bool:
-        """Whether outcomes are class labels, which a predictor can separate."""
-        return False
-
-    @property
-    def may_be_overdispersed(self) -> bool:
-        """Whether outcomes are counts with no parameter for their spread."""
-        return False
-
-    @property
-    def freedom(self) -> int:
-        """One row's expected chi-squared."""
-        return 1
+    shape: ClassVar[Any] = ()
+    """The shape of one row's predictor."""
+    single_trial: ClassVar[Any] = False
+    """Whether outcomes are class labels, which a predictor can separate."""
+    may_be_overdispersed: ClassVar[Any] = False
+    """Whether outcomes are counts with no parameter for their spread."""
+    freedom: ClassVar[Any] = 1
+    """One row's expected chi-squared."""
 
     @abstractmethod
     def log_density(self, y: Array, eta: Array) -> Array: ...
@@ -179,9 +166,7 @@ class LogDensity(Family):
     Their information comes from the predictor's Hessian, not from a weight.
     """
 
-    has_chi2 = False
-    has_deviance = False
-    has_sampler = False
+    has_chi2 = has_deviance = has_sampler = False
 
     def log_density(self, y: Array, eta: Array) -> Array:
         return eta

@@ -7,8 +7,8 @@ import numpy as np
 import scipy
 from scipy import special
 
-from ..linalg.matrices import TINY, Array
-from .base import BELOW_ONE, ExponentialFamily, Family, expectation
+from ..linalg.matrices import BELOW_ONE, TINY, Array
+from .base import ExponentialFamily, Family, expectation
 
 HALF_LOG_2PI = 0.5 * np.log(2 * np.pi)
 _CORNER = 0.1  # Of a Laplace scale. It moves a quantile by less than half its standard error.
@@ -238,7 +238,7 @@ class Beta(Family):
         return scipy.stats.beta, self._shapes(eta)
 
     def saturated(self, y: Array) -> Array:
-        """Taken where the score vanishes to first order, using digamma(a) ~ log(a - 1/2)."""
+        """The log-density where the score nearly vanishes, by digamma(a) ~ log(a - 1/2)."""
         mean = (y * np.maximum(self.kappa - 1, 0) + 0.5) / np.maximum(self.kappa, 1)
         return self.log_density(y, special.logit(mean))
 

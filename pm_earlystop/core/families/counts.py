@@ -90,9 +90,7 @@ class Binomial(OutOfTrials, _Counts):
 class Poisson(_Counts):
     """The predictor is the log of the mean."""
 
-    @property
-    def may_be_overdispersed(self) -> bool:
-        return True
+    may_be_overdispersed = True
 
     def kernel(self, y: Array, eta: Array) -> Array:
         return np.asarray(y * eta - np.exp(eta))

@@ -18,15 +18,8 @@ class Hinge(Family):
     signs: Array
     squared: bool
 
-    discrete = True
-    has_chi2 = False
-    has_deviance = False
-    has_sampler = False
-    calibrated = False
-
-    @property
-    def single_trial(self) -> bool:
-        return True
+    discrete = single_trial = True
+    has_chi2 = has_deviance = has_sampler = calibrated = False
 
     def log_density(self, y: Array, eta: Array) -> Array:
         shortfall = 1 - self.signs * eta

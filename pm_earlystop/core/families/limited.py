@@ -72,7 +72,7 @@ class Bounded(Wrapper):
 
 @dataclass(frozen=True)
 class Censored(Bounded):
-    """Outcomes beyond a bound are recorded at the bound."""
+    """A family whose outcomes beyond a bound are recorded at the bound."""
 
     has_chi2 = False
 
@@ -113,7 +113,7 @@ class Censored(Bounded):
 
 @dataclass(frozen=True)
 class Truncated(Bounded):
-    """Only outcomes between the bounds are ever recorded."""
+    """A family of which only outcomes between the bounds are ever recorded."""
 
     def _log_mass(self, eta: Array) -> Array:
         law, arguments = self.base.distribution(eta)
@@ -135,7 +135,7 @@ class Truncated(Bounded):
         return quantile_between(law, arguments, self.lower - self.discrete, self.upper, levels)
 
     def saturated(self, y: Array) -> Array:
-        """That of ``base``: the truncated one is unbounded at the bounds."""
+        """The saturated log-density of ``base``, since this one's is unbounded at the bounds."""
         return self.base.saturated(y)
 
     def nodes(self, eta: Array, lower: Any = -np.inf, upper: Any = np.inf) -> tuple[Array, Array]:

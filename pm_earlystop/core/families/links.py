@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from ..linalg.matrices import ROOT_TINY, Array
-from .base import BELOW_ONE, Family
+from ..linalg.matrices import BELOW_ONE, ROOT_TINY, Array
+from .base import Family
 from .counts import Poisson, softplus
 
 _LOG_RATES = (-700, 100)  # Within these, a rate neither underflows nor overflows when squared.
@@ -64,15 +64,17 @@ CONVERSIONS: dict[tuple[str, str], Conversion] = {
 """Keyed by the family's own link, then by the link that the model uses."""
 
 
+def _of_base(trait: str) -> Any:
+    return property(lambda family: getattr(family.base, trait))
+
+
 @dataclass(frozen=True)
 class Wrapper(Family):
     """A family that modifies another and keeps its traits."""
 
     base: Family
 
-    @property
-    def discrete(self) -> bool:  # type: ignore[override]
-        return self.base.discrete
+    discrete = _of_base("discrete")
 
 
 @dataclass(frozen=True)
@@ -81,17 +83,8 @@ class Linked(Wrapper):
 
     convert: Conversion
 
-    @property
-    def has_chi2(self) -> bool:  # type: ignore[override]
-        return self.base.has_chi2
-
-    @property
-    def single_trial(self) -> bool:
-        return self.base.single_trial
-
-    @property
-    def may_be_overdispersed(self) -> bool:
-        return self.base.may_be_overdispersed
+    has_chi2, single_trial = _of_base("has_chi2"), _of_base("single_trial")
+    may_be_overdispersed = _of_base("may_be_overdispersed")
 
     def _own(self, eta: Array) -> Array:
         return self.convert(eta)[0]
@@ -192,13 +185,7 @@ class Tempered(Wrapper):
 
     power: float
 
-    @property
-    def quadratic(self) -> bool:  # type: ignore[override]
-        return self.base.quadratic
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.base.shape
+    quadratic, shape = _of_base("quadratic"), _of_base("shape")
 
     def log_density(self, y: Array, eta: Array) -> Array:
         return self.power * self.base.log_density(y, eta)

@@ -6,15 +6,8 @@ from typing import Any, Self
 import numpy as np
 from scipy import special
 
-from ..linalg.matrices import TINY, Array
-from .base import (
-    BELOW_ONE,
-    LEAST_LEFT,
-    ExponentialFamily,
-    Family,
-    OutOfTrials,
-    half_squared_distances,
-)
+from ..linalg.matrices import BELOW_ONE, TINY, Array
+from .base import LEAST_LEFT, ExponentialFamily, Family, OutOfTrials, half_squared_distances
 from .continuous import HALF_LOG_2PI
 from .counts import Binomial
 

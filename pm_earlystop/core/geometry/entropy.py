@@ -51,7 +51,7 @@ class _Mean(Affine):
 
 @dataclass(frozen=True, eq=False)
 class Entropy(Geometry):
-    """Positions are non-negative and on their natural scale, and the start is ``center``.
+    """The geometry of EM: positions are non-negative, unwhitened, and start at ``center``.
 
     Scale ``s`` means ``log p = -sum(c * (x log(x / center) - x + center)) / s²``, where ``c``
     holds the column sums of the ``operator`` that maps positions to means.
@@ -93,14 +93,14 @@ class Entropy(Geometry):
         return low, high
 
     def squared_distance(self, mode: State, position: Array) -> float:
-        """In square roots, which stay meaningful where either image is near zero."""
+        """The distance in square roots, which stay meaningful where an image is near zero."""
         gap = 2 * np.sqrt(self.weights) * (np.sqrt(position) - np.sqrt(mode.position))
         eta = mode.predictor(mode.fitted, position)
         divergence = mode.likelihood.divergence(mode.eta[None], eta[None])[0, 0]
         return float(2 * divergence + gap @ gap / mode.time)
 
     def constrained(self, problem: Problem) -> Problem:
-        """With chi-squared for the Poisson likelihood, a mode has the most entropy at its level."""
+        """The problem under chi-squared, whose modes have the most entropy at their level."""
         blocks = problem.likelihood.blocks
         swapped = (b if b.family.quadratic else replace(b, family=Pearson()) for b in blocks)
         return problem.with_outcomes(Likelihood(swapped))

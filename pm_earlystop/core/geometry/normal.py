@@ -24,7 +24,7 @@ _SPARE_SHARE = 0.25  # With fewer of the rows left over, the maximum says too li
 
 
 class NormalGeometry(Geometry):
-    """Positions are whitened, and scale ``s`` means the prior ``N(0, s² I)``."""
+    """The geometry of whitened positions, in which scale ``s`` means the prior ``N(0, s² I)``."""
 
     name = "normal"
     default_rule = "residual"
@@ -76,7 +76,7 @@ class NormalGeometry(Geometry):
         return nearest_normal_scale(state) if problem.budget.statistics else None
 
     def evidence_scale(self, problem: Problem) -> Any:
-        """By Laplace's method."""
+        """The scale of greatest marginal likelihood, by Laplace's method."""
         values, warm = problem.start.curvature.values, problem.start.position
         if values.size == 0:
             return 1.0

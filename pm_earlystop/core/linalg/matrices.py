@@ -14,6 +14,7 @@ type Matrix = Any
 
 TINY = 1e-300  # Stands in for zero in a divisor or a logarithm.
 ROOT_TINY = 1e-150  # The same where it will be squared.
+BELOW_ONE = 1 - 1e-16  # The largest probability whose complement is not zero.
 SMALL = 200_000  # Up to this many entries, dense arithmetic beats the overhead of sparse.
 SMALL_SIDE = 128  # The same for the side of a diagonal or block-diagonal matrix.
 _SPARSE_GATHER = 0.2  # Below this share of non-zeros, gathering rows is quicker when sparse,

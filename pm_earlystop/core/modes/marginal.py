@@ -33,7 +33,7 @@ class Hyperparameters(Protocol):
     def log_prior(self, held: Array) -> float: ...
 
     def noise(self, held: Array) -> float:
-        """That multiple, where `noise_only`."""
+        """The multiple of the noise at these held values, where `noise_only`."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Marginal:
 
     @cached_property
     def scale_prior(self) -> ScalePrior:
-        """By default that of the coordinates which take the scale, at the anchor."""
+        """The scale's hyperprior: by default from the coordinates that take it, at the anchor."""
         if self.given_scale_prior is not None:
             return self.given_scale_prior
         scaled = self.hyper.scaled

@@ -52,15 +52,12 @@ def curvature_stats(problem: Problem, modes: MapPath, advance: Progress) -> dict
 def mode_at_level(problem: Problem, level: float) -> MapPath:
     """The mode whose chi-squared is ``level``."""
     if not problem.likelihood.has_chi2:
-        raise ModelError(
-            "chi2_level needs outcomes that have a Pearson chi-squared. Give scales instead."
-        )
+        raise ModelError("chi2_level needs outcomes with a Pearson chi-squared. Give scales.")
     problem = problem.geometry.constrained(problem)
     state, converged = problem.start, True
     if not 0 < level < state.chi2:
         raise ModelError(
-            f"chi2_level must be positive and below the start's chi-squared, {state.chi2:.6g}; "
-            f"got {level}."
+            f"chi2_level must be positive and below the start's {state.chi2:.6g}; got {level}."
         )
 
     def excess(log_scale: float) -> float:

@@ -32,8 +32,7 @@ class Learner:
         predictor = problem.predictor
         if not isinstance(predictor, Affine) or is_operator(predictor.slopes.shrunk):
             raise ModelError(
-                "SGD needs a predictor that is a dense or sparse matrix times the parameters. Use "
-                'method="flow".'
+                'SGD needs a predictor that is a matrix times the parameters. Use method="flow".'
             )
         self.problem, self.penalty, self.rng = problem, penalty, rng
         self.block = block = rows.only_block(problem.likelihood)
@@ -85,7 +84,7 @@ class Learner:
             self.refunds = added * sample.shape[0] / np.maximum(seen, 1)
 
     def _mix(self) -> None:
-        """Blocks are fair only if the rows are already in random order; if not, shuffle rows."""
+        """Choose to shuffle blocks if the rows are already in random order, and else rows."""
         self.stride = 1
         if self.count >= _LEAST_BLOCKS * BLOCK:
             whole = self.count // BLOCK * BLOCK

@@ -20,9 +20,7 @@ NO_INDICES = np.zeros(0, np.int32)
 
 def only_block(likelihood: Likelihood) -> Block:
     if len(likelihood.blocks) != 1:
-        raise ModelError(
-            'SGD and streams take one observed variable. Use method="flow" for several.'
-        )
+        raise ModelError('SGD and streams take one outcome. Use method="flow" for several.')
     return likelihood.blocks[0]
 
 
@@ -48,8 +46,7 @@ def outcomes(block: Block, offset: Array) -> tuple[int, Array, Array, Array]:
         case _:
             raise ModelError(
                 f"SGD and streams do not support the distribution or link of `{block.name}`. They "
-                "take Normal, "
-                'logistic, log-linear, softmax and hinge models; use method="flow" for others.'
+                'take Normal, logistic, log-linear, softmax and hinge models. Use method="flow".'
             )
     y = np.array(y, float).reshape(block.rows, -1)
     return code, y, np.full(block.rows, shape, float), np.array(offset, float)

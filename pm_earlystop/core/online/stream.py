@@ -65,9 +65,7 @@ class StreamState:
         if schedule is not None:
             rates = np.full(block.rows, schedule(self.count + 1.0 + np.arange(block.rows)), float)
             if not np.all((rates >= 0) & np.isfinite(rates)):
-                raise ModelError(
-                    "schedule gave a negative or non-finite rate. Row numbers start at 1."
-                )
+                raise ModelError("schedule gave a negative or non-finite rate. Rows count from 1.")
         if not (np.isfinite(offset).all() and is_finite(matrix)):
             raise ModelError("The chunk's predictors are not finite. Drop those rows.")
         means = np.empty((block.rows, block.width))

@@ -79,9 +79,7 @@ def watched(
     rules: dict[str, Rule] = {}
     for rule in (each.suited(problem, method) for each in chosen):
         if obstacle := rule.obstacle(problem):
-            raise ModelError(
-                f"stop={rule.name!r} cannot be used: {obstacle}. Use the default rule."
-            )
+            raise ModelError(f"stop={rule.name!r} cannot be used: {obstacle}. Use the default.")
         name = rule.name
         while name in rules and rules[name] != rule:
             name += "_"

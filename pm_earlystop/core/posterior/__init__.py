@@ -27,9 +27,7 @@ def draw_posterior(
     routes = [chosen] if isinstance(chosen, Route) else named
     if not routes:
         names = [route.name for route in ROUTES]
-        raise ModelError(
-            f"posterior must be a DataTree of draws or one of {names}, not {chosen!r}."
-        )
+        raise ModelError(f"posterior must be a DataTree or one of {names}; got {chosen!r}.")
     posterior = None
     for route in (each for each in routes if each.applies(target)):
         with progress() as advance:
@@ -38,7 +36,5 @@ def draw_posterior(
         if posterior and not posterior.failure:
             break
     if posterior is None:
-        raise ModelError(
-            f"posterior={chosen!r} cannot reach this model. Leave it out, or pass your draws."
-        )
+        raise ModelError(f"posterior={chosen!r} cannot reach this model. Omit it, or pass draws.")
     return posterior

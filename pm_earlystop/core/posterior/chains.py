@@ -46,8 +46,7 @@ class NUTS(Route):
                 return attempts[-1]
         if not attempts:
             raise ModelError(
-                f"NUTS could not sample the reference model: {cause}. Pass your own draws with "
-                "posterior=."
+                f"NUTS could not sample the reference model: {cause}. Pass draws with posterior=."
             )
         return max(attempts, key=lambda each: np.nan_to_num(each.diagnostics["ess"]))
 

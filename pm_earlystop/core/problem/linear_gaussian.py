@@ -21,12 +21,12 @@ _REFINEMENTS = 3  # Below it, each restores about as many digits as the first so
 _INTERPOLATED = 1e-9  # A row whose leverage is this near to 1 has only rounding for a residual.
 _EVIDENCE_STEP = 0.02  # In the log scale: far finer than the data determine it.
 _EVIDENCE_REACH = 8  # Further, in the log scale, since a closed form makes that free.
-EVIDENCE_RANGE = (0.03, 100.0)
-"""Scales to search, in standard errors of the best and of the worst known direction."""
+EVIDENCE_RANGE = (0.03, 100.0)  # In errors of the best and worst known direction: all of the peak.
 
+# Talbot's contour for the inverse Laplace transform, as tuned by Trefethen and others (2006).
 _ANGLES = np.pi * (np.arange(8) + 0.5) / 8
-_CONTOUR = 16 * (0.5017 * _ANGLES / np.tan(0.6407 * _ANGLES) - 0.6122 + 0.2645j * _ANGLES)
 _TURNS = 0.6407 * _ANGLES
+_CONTOUR = 16 * (0.5017 * _ANGLES / np.tan(_TURNS) - 0.6122 + 0.2645j * _ANGLES)
 _TANGENT = 16 * (0.5017 / np.tan(_TURNS) - 0.5017 * _TURNS / np.sin(_TURNS) ** 2 + 0.2645j)
 _CONTOUR_WEIGHTS = np.exp(_CONTOUR) * _TANGENT / (8j * _CONTOUR)
 """Talbot quadrature (Trefethen, Weideman and Schmelzer 2006): ``exp(-x)`` is the real part of
@@ -118,7 +118,7 @@ class LinearGaussian(Quadratic):
         return FilteredState(self, remaining(self.spectrum.values), iteration, time)
 
     def mode(self, scale: Any) -> "FilteredState":
-        """With several scales, each is for one replicate."""
+        """The posterior mode at one scale, or at one for each replicate."""
         variance = np.asarray(scale) ** 2
         return self.filtered(lambda v: 1 / (1 + variance[..., None] * v), 0, variance[()])
 

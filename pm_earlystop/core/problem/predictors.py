@@ -38,7 +38,7 @@ class Jacobian:
 
 
 class Predictor(ABC):
-    """Shrunk coordinates are whitened by the metric, and zero is the start."""
+    """A map from fitted and shrunk coordinates to the outcomes' parameters."""
 
     n_fitted: int
     n_shrunk: int

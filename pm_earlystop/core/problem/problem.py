@@ -80,7 +80,7 @@ class Geometry(ABC):
 
     @abstractmethod
     def squared_distance(self, mode: State, position: Array) -> float:
-        """From a ``mode``, whose time is its prior's variance, in its posterior's precision."""
+        """The squared distance in posterior sds from a ``mode``, whose time is its variance."""
 
     def nearest_scale(self, problem: "Problem", state: State) -> Any | None:
         """The scale whose mode is nearest to ``state``, if that can be told without any mode."""

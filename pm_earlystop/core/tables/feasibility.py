@@ -22,9 +22,7 @@ def support(problem: RakingProblem) -> Array:
         return positive
     cause = "with these empty cells. Fill some in"
     cause = "within the bounds. Widen them" if problem.bounds else cause
-    raise ModelError(
-        f"The margins are infeasible: nothing meets them all {cause}, or merge categories."
-    )
+    raise ModelError(f"The margins are infeasible {cause}, or merge categories.")
 
 
 def _by_program(problem: RakingProblem) -> Array | None:

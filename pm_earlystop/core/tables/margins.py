@@ -9,7 +9,7 @@ from ..linalg.matrices import Array, Matrix, selection
 
 @dataclass(frozen=True)
 class Margin:
-    """``codes`` gives each cell's place among ``targets``, and broadcasts to ``layout``.
+    """Totals to meet. ``codes`` places each cell among ``targets``, and broadcasts to ``layout``.
 
     ``sample_size`` is None if the targets are known exactly.
     """

@@ -18,8 +18,7 @@ from ..problem.problem import Problem
 from ..problem.state import State
 from .margins import Margin
 
-TOLERANCE = 1e-10
-"""A margin is met when no total is further from its target than this share of it."""
+TOLERANCE = 1e-10  # Of each target, for a margin to be met: just above the rounding of long sums.
 _DAMPING = 0.02  # The step towards estimated margins: fifty iterates to a full sweep's worth.
 _MOST_SWEEPS = 1000  # To restore the known margins after such a step; a few are usual.
 

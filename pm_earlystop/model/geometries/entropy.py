@@ -47,7 +47,7 @@ class _Natural(LocationScale):
 
 
 class EntropyPrior(CenteredPrior):
-    """Positions are the positive variables themselves, and every other variable is as given."""
+    """The entropy prior on the positive variables of the mean. All others are as given."""
 
     def is_default_for(self, variables: Variables) -> bool:
         """Poisson image and raking models."""
@@ -62,8 +62,7 @@ class EntropyPrior(CenteredPrior):
     def read(self, variables: Variables, shrink: Any, seed: int, known: Any) -> Reading:
         if shrink is not None:
             raise ModelError(
-                "EM and the entropy prior shrink every variable of the mean. Leave shrink out, or "
-                "use held."
+                "EM and the entropy prior shrink every variable of the mean. Use held, not shrink."
             )
         if reason := _obstacle(variables):
             raise ModelError(
@@ -73,8 +72,7 @@ class EntropyPrior(CenteredPrior):
         graph, point, names = variables.graph, variables.point, _in_the_mean(variables)
         if unknown := sorted(graph.reaching(variables.shapes) & variables.priors.keys()):
             raise ModelError(
-                "The entropy prior needs the noise to be known. Give it with "
-                f"held={{{unknown[0]!r}: ...}}."
+                f"The entropy prior needs a known noise. Give it with held={{{unknown[0]!r}: ...}}."
             )
         priors = dict(variables.priors)
         for name in names:
@@ -173,8 +171,7 @@ def _check_not_negative(problem: Problem) -> None:
         entries = operator.data if sparse.issparse(operator) else operator
     if not np.isfinite(entries).all() or not np.isfinite(problem.predictor.offset).all():
         raise ModelError(
-            "The operator or the background holds NaN or infinity. Mask those pixels, or fill "
-            "them in."
+            "The operator or background holds NaN or infinity. Mask or fill in those pixels."
         )
     negative_background = problem.predictor.offset.min() < 0 and not problem.likelihood.quadratic
     if entries.min(initial=0.0) < -_ROUNDING * entries.max(initial=0.0) or negative_background:
@@ -184,6 +181,5 @@ def _check_not_negative(problem: Problem) -> None:
         )
     if not np.isfinite(problem.start.loglik) or problem.start.chi2 > _IMPOSSIBLE:
         raise ModelError(
-            "Some counts are positive where the mean is always zero. Add a background, or mask "
-            "those pixels."
+            "Some counts are positive where the mean is always zero. Mask them or add a background."
         )

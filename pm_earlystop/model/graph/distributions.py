@@ -59,8 +59,7 @@ def Hinge(name: str, margin: Any, *, observed: Any, squared: bool = False, dims:
         observed = np.asarray(observed, float)
         if not np.isin(observed, (-1, 0, 1)).all():
             raise ModelError(
-                f"The labels of `{name}` must be 0 and 1, or -1 and 1. Recode them, and drop "
-                "missing ones."
+                f"The labels of `{name}` must be 0 and 1, or -1 and 1. Recode or drop the others."
             )
     keywords = {"logp": _hinge_logp, "class_name": _HINGE, "observed": observed, "dims": dims}
     return pm.CustomDist(name, margin, np.int8(squared), **keywords)

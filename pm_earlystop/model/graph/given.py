@@ -28,9 +28,7 @@ def resolve(graph: ModelGraph, name: str, argument: str) -> str:
         )
     close = get_close_matches(str(name), graph.free, 1)
     hint = f"Did you mean `{close[0]}`?" if close else f"The free variables are {list(graph.free)}."
-    raise ModelError(
-        f"{argument} names `{name}`, which is not a free variable of the model. {hint}"
-    )
+    raise ModelError(f"{argument} names `{name}`, which is not a free variable. {hint}")
 
 
 def by_free_name(
@@ -40,9 +38,7 @@ def by_free_name(
         # An earlier estimate also holds Deterministics, which follow from the rest.
         return graph.free_values({str(name): value for name, value in given.data_vars.items()})
     if given is not None and not isinstance(given, Mapping):
-        raise ModelError(
-            f"{argument} must map variable names to values, as in {argument}={{'beta': ...}}."
-        )
+        raise ModelError(f"{argument} must map variable names to values, as {{'beta': ...}} does.")
     given = given or {}
     recovered = graph.free_values(given) if argument == "truth" else {}
     aliases = {graph.shown_name(name) for name in recovered}

@@ -35,7 +35,7 @@ class LinearOp(Op):  # type: ignore[misc]
         matrix = self.operator(x.shape)
         if matrix.shape[1] != x.size:
             raise ModelError(
-                f"linear_map's operator has {matrix.shape[1]} columns, but x has {x.size} elements."
+                f"The operator has {matrix.shape[1]} columns, but x has {x.size} elements."
             )
         result = matrix @ x.ravel() if x.any() else np.zeros(matrix.shape[0])
         outputs[0][0] = np.ascontiguousarray(result, float).reshape(self.layout or x.shape)
@@ -71,9 +71,7 @@ def convolve(x: Any, kernel: Any) -> Any:
     try:
         weights = np.array(kernel, float)
     except (TypeError, ValueError) as error:
-        raise ModelError(
-            "convolve needs its kernel as an array of numbers; it cannot be estimated."
-        ) from error
+        raise ModelError("convolve needs its kernel as numbers: it cannot be estimated.") from error
     if weights.ndim != x.ndim or not 1 <= x.ndim <= 3:
         raise ModelError(
             f"convolve needs x and the kernel to have the same 1 to 3 dimensions, not {x.ndim} and "

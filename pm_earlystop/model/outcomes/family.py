@@ -85,7 +85,7 @@ class FamilyOutcome(ObservedOutcome):
         return DensityOutcome(self.name, self.locations, self.rv, self.data)
 
     def flat_predictor(self, eta: Array) -> Array:
-        """For the zero mean of a row with no exposure, one that has a logarithm stands in."""
+        """The predictor as a vector, with a tiny mean for the zero of a row with no exposure."""
         eta = np.ravel(eta)
         return np.where(eta == -np.inf, np.log(TINY), eta) if self.link == "log" else eta
 

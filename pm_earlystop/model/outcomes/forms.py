@@ -125,7 +125,7 @@ def _count_mean(n: Expression, p: Expression) -> Expression:
 
 
 def _hinge(squared: Array) -> Family:
-    """Its signs come with the outcomes."""
+    """A hinge family, whose signs come later, with the outcomes."""
     return Hinge(np.zeros(0), bool(np.all(squared)))
 
 

@@ -74,10 +74,7 @@ def read_outcomes(graph: ModelGraph, potentials: Sequence[str]) -> list[Outcome]
         term = graph.potentials[name]
         outcomes.append(PotentialOutcome(name, _potential_locations(graph, term), term))
     if not outcomes:
-        raise ModelError(
-            "The model has no observed variable, so there is no likelihood to fit. Pass data with "
-            "observed=."
-        )
+        raise ModelError("The model has no observed variable to fit. Pass data with observed=.")
     return outcomes
 
 

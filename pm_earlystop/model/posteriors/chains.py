@@ -31,9 +31,7 @@ def read_chains(variables: Variables, sampled: Any, log_scale: str | None = None
             shown[name] = np.reshape([row[name] for row in rows], shape + np.shape(first))
     for name in names:
         if name not in shown:
-            raise ModelError(
-                f"posterior has no `{name}`. Pass draws of all this model's free variables."
-            )
+            raise ModelError(f"posterior has no `{name}`. Pass draws of every free variable.")
         if shown[name].shape[2:] != variables.point[name].shape:
             raise ModelError(
                 f"`{name}` has shape {shown[name].shape[2:]} in posterior, but "

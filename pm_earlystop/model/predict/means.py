@@ -36,9 +36,7 @@ def new_data(graph: ModelGraph, data: Mapping[str, Any] | None) -> dict[Any, Any
             raise ModelError(f"data[{name!r}] needs {source.ndim} dimension(s), not {array.ndim}.")
         entries: Any = array.data if sparse.issparse(array) else array
         if entries.dtype.kind not in "biuf" or not np.isfinite(entries).all():
-            raise ModelError(
-                f"data[{name!r}] must hold finite numbers. Drop or fill in the others."
-            )
+            raise ModelError(f"data[{name!r}] must hold finite numbers. Drop or fill in the rest.")
         exact = np.array_equal(entries.astype(source.dtype, copy=False), entries)
         inputs[source] = array.astype(source.dtype, copy=False) if exact else array
         for dim, length in zip(graph.dims.get(name, ()), array.shape, strict=False):

@@ -30,9 +30,7 @@ class NewRows:
     def __init__(self, reading: Reading) -> None:
         self.reading, graph = reading, reading.graph
         for outcome in reading.variables.densities:
-            raise ModelError(
-                f"`{outcome.name}` is known only by its log-density, so it takes no new rows."
-            )
+            raise ModelError(f"`{outcome.name}`, known only by its log-density, takes no new rows.")
         self.outcomes = reading.variables.of_kind(FamilyOutcome)
         lengths = (length for length in graph.dim_lengths.values() if length.owner is None)
         self.sources = [*graph.data.values(), *lengths]
@@ -55,9 +53,7 @@ class NewRows:
 
     def _inputs(self, data: Mapping[str, Any]) -> dict[Any, Any]:
         if missing := sorted(self.row_keys - set(data)):
-            raise ModelError(
-                f"data has no `{missing[0]}`. Give every pm.Data that has one entry a row."
-            )
+            raise ModelError(f"data has no `{missing[0]}`. Give every pm.Data that varies by row.")
         named = {name for keys in self.outcome_keys for name in keys}
         given = new_data(self.reading.graph, {n: data[n] for n in data if n not in named})
         return {source: source.get_value(borrow=True) for source in self.sources} | given
@@ -69,7 +65,7 @@ class NewRows:
         key = next((each for each in keys if each in data), None)
         if key is None:
             raise ModelError(
-                f"data has no outcomes for `{outcome.name}`. Give them under the key {keys[0]!r}."
+                f"data has no outcomes for `{outcome.name}`. Give them as {keys[0]!r}."
             )
         y = np.asarray(data[key])
         y = y.reshape(y.shape or (1,))

@@ -14,7 +14,7 @@ from .prior import Prior, Values
 
 
 class Frame:
-    """Each moving variable is ``backward(center + shift + root @ white)``; the others are known.
+    """The map ``backward(center + shift + root @ white)`` to each variable that is not known.
 
     A centre follows the variables that it depends on, so a group effect's coordinates are its
     deviation from its mean, whichever way the hierarchy was written.

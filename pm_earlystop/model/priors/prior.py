@@ -260,7 +260,7 @@ class Covariance(Prior):
                 "Add a small number to its diagonal."
             ) from error
         if nu:
-            lower = lower * student_unit(nu[0])[..., None, None]
+            lower = lower * t_unit(nu[0])[..., None, None]
         width = self.shape[-1]
         blocks = np.broadcast_to(lower, (*self.shape, width)).reshape(-1, width, width)
         count = len(blocks)
@@ -268,5 +268,5 @@ class Covariance(Prior):
         return whole.toarray() if count == 1 or self.size <= matrices.SMALL_SIDE else whole.tocsr()
 
 
-def student_unit(nu: Array) -> Array:
+def t_unit(nu: Array) -> Array:
     return np.asarray(special.stdtrit(nu, ONE_SD))

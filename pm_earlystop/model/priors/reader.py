@@ -12,16 +12,7 @@ from scipy import special
 from ..graph.distributions import is_entropy_prior
 from ..graph.tape import evaluate
 from .curved import Curved
-from .prior import (
-    ONE_SD,
-    Context,
-    Covariance,
-    FlatPrior,
-    LocationScale,
-    Prior,
-    Quantiles,
-    student_unit,
-)
+from .prior import ONE_SD, Context, Covariance, FlatPrior, LocationScale, Prior, Quantiles, t_unit
 
 
 class _RelativeToDiagonal(transforms.Transform):  # type: ignore[misc]
@@ -81,7 +72,7 @@ def read_prior(context: Context) -> Prior:
             return LocationScale(context, *op.dist_params(node))
         if isinstance(op, rvs.StudentTRV):
             nu, location, scale = op.dist_params(node)
-            return LocationScale(context, location, scale, nu, unit=student_unit)
+            return LocationScale(context, location, scale, nu, unit=t_unit)
         if type(op) in _SYMMETRIC:
             unit = _SYMMETRIC[type(op)]
             return LocationScale(context, *op.dist_params(node), unit=lambda: unit)

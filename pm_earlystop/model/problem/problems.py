@@ -89,7 +89,7 @@ class Problems:
         return replace(self, coordinates=coordinates, design=fixed_design(coordinates))
 
     def identified(self, held: Array) -> Self:
-        """With the fitted variables that the likelihood cannot tell apart split by their priors."""
+        """These problems, with fitted variables that the data confound split by their priors."""
         coordinates, count = self.coordinates, len(self.coordinates.basis)
         if count <= 1:
             return self
@@ -116,7 +116,7 @@ class Problems:
         return self.changed(coordinates.flat_widths, basis)
 
     def with_flat_metric(self, held: Array) -> Self:
-        """With one observation's worth, the variance ``n / H_jj``, for each flat prior."""
+        """These problems, with one row's worth, the variance ``n / H_jj``, for each flat prior."""
         coordinates = self.coordinates
         flat = {n: at for n, at in coordinates.shrunk_slices.items() if coordinates.priors[n].flat}
         if not flat:

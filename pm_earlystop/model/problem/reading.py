@@ -101,9 +101,7 @@ class Reading:
         """Every free variable at the truth. Held ones that it leaves out keep their held values."""
         given = self.variables.checked(truth, "truth")
         if missing := [name for name in self.roles.moving if name not in given]:
-            raise ModelError(
-                f"truth has no value for `{missing[0]}`. Give every fitted and shrunk variable one."
-            )
+            raise ModelError(f"truth has no `{missing[0]}`. Give every fitted and shrunk variable.")
         return {**self.frame.known, **given}
 
 

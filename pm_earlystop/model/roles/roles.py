@@ -126,7 +126,7 @@ def _moving(variables: Variables, insisted: set[str]) -> tuple[set[str], set[str
 
 
 def _settled(variables: Variables, moving: set[str]) -> Variables:
-    """With the ``moving`` priors classified, and no family left whose shapes would move."""
+    """The variables with the ``moving`` priors classified, and no family whose shapes move."""
     graph, point, probe = variables.graph, variables.point, Probe(variables, moving)
     outcomes = []
     for outcome in variables.outcomes:
@@ -209,7 +209,5 @@ def _named_locations(
                 "likelihood. Leave it out of shrink."
             )
     if not chosen:
-        raise ModelError(
-            "shrink names no location variable. Name at least one, or leave shrink out."
-        )
+        raise ModelError("shrink names no location variable. Name one, or leave shrink out.")
     return chosen

@@ -117,9 +117,7 @@ def read_variables(
             point[name] = shaped(graph, name, held[name], point[name], "held")
             log_prior = graph.evaluate(pm.logp(free.rv, free.value, warn_rvs=False), point)
             if not np.isfinite(log_prior).all():
-                raise ModelError(
-                    f"held[{name!r}] is a value that its prior rules out. Give one in range."
-                )
+                raise ModelError(f"held[{name!r}] is a value that its prior rules out. Change it.")
     start = {name: shaped(graph, name, each, point[name], "start") for name, each in start.items()}
     fixed = {name: point[name] for name in graph.free if name in held}
     variables = Variables(graph, outcomes, priors, point, start, fixed, attached)
@@ -217,9 +215,7 @@ def _potential_sides(
 ) -> dict[str, str]:
     if isinstance(potentials, Mapping):
         if unknown := sorted(set(potentials) - set(graph.potentials)):
-            raise ModelError(
-                f"potentials names `{unknown[0]}`, which is not a Potential of the model."
-            )
+            raise ModelError(f"potentials names `{unknown[0]}`, which is not a Potential.")
         sides = {name: potentials.get(name) for name in graph.potentials}
     else:
         sides = dict.fromkeys(graph.potentials, potentials)

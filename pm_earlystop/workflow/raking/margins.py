@@ -29,8 +29,7 @@ def amounts_in(values: Any, what: str) -> Array:
         raise ModelError(f"{what} must hold numbers: {error}") from error
     if not np.isfinite(amounts).all() or amounts.min(initial=0.0) < 0 or not amounts.any():
         raise ModelError(
-            f"{what} must hold finite numbers, none negative and not all zero. Write 0 for an "
-            "empty cell."
+            f"{what} must hold finite numbers, none negative, not all zero. Write 0 for a blank."
         )
     return amounts
 
@@ -45,8 +44,7 @@ def _long(given: Any, what: str, name: Any = None) -> pd.Series:
         given = pd.Series(given)
     if not isinstance(given, pd.Series):
         raise ModelError(
-            f"{what} must be a DataArray, a pandas Series or crosstab, or a dict, so that it has "
-            "labels."
+            f"{what} must have labels: give a DataArray, a pandas Series or crosstab, or a dict."
         )
     if name is not None:
         names = list(name) if isinstance(name, tuple) else [name]
@@ -56,8 +54,7 @@ def _long(given: Any, what: str, name: Any = None) -> pd.Series:
         given = given if set(given.index.names) == set(names) else given.rename_axis(names)
     if None in given.index.names:
         raise ModelError(
-            f"{what} has labels with no name. Name its index, or pass margins as a dict by "
-            "dimension."
+            f"{what} has labels with no name. Name its index, or pass a dict of margins."
         )
     if given.index.has_duplicates:
         repeated = given.index[given.index.duplicated()].tolist()[:_FEW]
@@ -71,9 +68,7 @@ def as_table(table: Any) -> xr.DataArray:
         long = _long(table, "The table")
         amounts_in(long, "The table")
         if long.index.to_frame().isna().any(axis=None):
-            raise ModelError(
-                "The table has a missing label. Drop those cells, or give them a label."
-            )
+            raise ModelError("The table has a missing label. Drop those cells, or label them.")
         levels = map(long.index.get_level_values, long.index.names)
         places, labels = zip(*map(pd.factorize, levels), strict=True)
         cells = np.zeros([len(each) for each in labels])
@@ -232,9 +227,7 @@ def _agreeing(
 def coded(target: Totals, columns: Mapping[Any, Column], cells: Array) -> Margin:
     """Match each of the ``cells`` to one of the target's totals."""
     if unknown := [dim for dim in target.dims if dim not in columns]:
-        raise ModelError(
-            f"A margin is over `{unknown[0]}`, but the table's dimensions are {list(columns)}."
-        )
+        raise ModelError(f"A margin is over `{unknown[0]}`, but the table is over {list(columns)}.")
     labels = [columns[dim][1] for dim in target.dims]
     shape, index = [len(each) for each in labels], target.series.index
     levels = map(index.get_level_values, target.dims)

@@ -158,9 +158,7 @@ def rake_weights(
             low, high = bounds
             low, high = low or 0.0, np.inf if high is None else high
             if not 0 <= low < high:
-                raise ModelError(
-                    f"bounds must be (least, greatest) with 0 <= least < greatest; got {bounds}."
-                )
+                raise ModelError(f"bounds (low, high) must have 0 <= low < high; got {bounds}.")
             limits = np.where(design > 0, low, 0.0), np.where(design > 0, high, 0.0)
     coded = [reading.coded(target, columns, cells) for target in targets]
     squares = np.bincount(which, within**2, cells.size)
@@ -253,9 +251,7 @@ def _design_weights(frame: pd.DataFrame, weights: Any) -> Array:
         weights = frame[weights]
     elif isinstance(weights, pd.Series) and not weights.index.equals(frame.index):
         if not (weights.index.is_unique and frame.index.isin(weights.index).all()):
-            raise ModelError(
-                "weights has another index than the frame. Pass its values to match by position."
-            )
+            raise ModelError("weights has another index than the frame. Pass its bare values.")
         weights = weights.loc[frame.index]
     design = reading.amounts_in(weights, "weights")
     if design.shape != (len(frame),):
@@ -270,9 +266,7 @@ def _rule(problem: RakingProblem, stop: Any) -> tuple[str, Any]:
     if type(rule) is ChiSquared and problem.noisy:
         return "chi2", ChiSquared(problem.expected_chi2()) if rule.level is None else rule
     if not isinstance(rule, Convergence | Iteration):
-        raise ModelError(
-            'For raking, stop is an iteration, None or, when sample_sizes are given, "chi2".'
-        )
+        raise ModelError('For raking, stop is an iteration, None or, with sample_sizes, "chi2".')
     return rule.name, rule
 
 

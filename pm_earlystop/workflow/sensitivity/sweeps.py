@@ -40,13 +40,11 @@ def sweep_groups(
     grid = np.union1d(_default_scales(job.problem) if scales is None else scales, [1.0])
     by_start = [stand_ins(each.reading, shrunk, held_free=False) for each in starts.values()]
     if None in by_start:
-        raise ModelError(
-            "Too many variables are fitted for a sensitivity study. Name more in shrink."
-        )
+        raise ModelError("Too many variables are fitted for sensitivity. Name more in shrink.")
     helds = [each.reading.held for each in starts.values()]
 
     def summarize(task: tuple[int, dict[str, float]]) -> dict[str, Any]:
-        """Every prior gets the same random numbers, so that differences between them are smooth."""
+        """One prior's summary. All get the same random numbers, so their differences are smooth."""
         problems = cast(StandIns, by_start[task[0]])
         widths = np.ones(problems.scaled.size)
         for name, scale in task[1].items():
@@ -95,7 +93,7 @@ def sweep_groups(
 
 
 def _default_scales(problem: Problem) -> Array:
-    """From where the prior decides nearly everything to ten times the user's own, through 1."""
+    """Scales from where the prior decides nearly all to ten times the user's own, through 1."""
     low = min(problem.geometry.scale_range(problem.start)[0], _ONE_AT_A_TIME[0])
     step = np.log(_ONE_AT_A_TIME[-1] / low) / (DEFAULT_SCALES - 1)
     return np.exp(step * (np.arange(DEFAULT_SCALES) + np.round(np.log(low) / step)))

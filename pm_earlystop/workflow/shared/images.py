@@ -24,7 +24,7 @@ def residual_group(reading: Reading, path: Path, **more: State) -> dict[str, xr.
     seen, states = _seen(variables), chain(map(problem.restore, views.values()), more.values())
 
     def placed(values: Array) -> Array:
-        """In the data's shape, with NaN where masked."""
+        """The values in the data's shape, with NaN where masked."""
         whole = np.full(seen.shape, np.nan, np.float32)
         whole[seen] = values
         return whole

@@ -58,9 +58,7 @@ class Job:
         """The job that made ``dt``, with its held values taken from it."""
         tree.require(dt, "estimate", "iteration_stats")
         if "roles" not in dt.children:
-            raise ModelError(
-                "This result is from raking, which has no model. Use pes.raking_model."
-            )
+            raise ModelError("This result is from raking, with no model. Use pes.raking_model.")
         settings, graph = tree.settings_of(dt), graph_of(model)
         estimate, start = stored_values(dt["estimate"], graph), stored_values(dt["start"], graph)
         options = restored_options(settings, start, estimate, int(dt.attrs["seed"]))
@@ -86,9 +84,7 @@ class Job:
 
     def require_normal_prior(self, verb: str) -> None:
         if (prior := self.problem.geometry.name) != "normal":
-            raise ModelError(
-                f'{verb} takes the normal prior, not the {prior} one. Use method="flow".'
-            )
+            raise ModelError(f'{verb} takes the normal prior, not {prior}. Use method="flow".')
 
     def rules(self, everything: bool) -> dict[str, Rule]:
         return watched(self.settings.rules, self.problem, self.settings.method, everything)

@@ -35,7 +35,7 @@ def reference_posterior(job: Job, given: Any, draws: int | None, seed: int) -> P
 
 def arviz_groups(
     job: Job, posterior: Posterior, rng: np.random.Generator
-) -> tuple[dict[str, xr.Dataset], dict[str, float]]:
+) -> tuple[dict[str, xr.Dataset], dict[str, Any]]:
     """ArviZ's groups and ``discrepancy``, and the model's p-value."""
     reading, graph, likelihood = job.reading, job.reading.graph, job.problem.likelihood
     keep = posterior.count * likelihood.size <= _POINTWISE_BUDGET

@@ -96,7 +96,5 @@ def as_scales(scales: Any) -> Array:
     except (TypeError, ValueError):
         values = np.array([np.nan])
     if values.ndim != 1 or not 0 < values.size <= MOST_SCALES or not np.all(values >= 0):
-        raise ModelError(
-            f"scales must be 1 to {MOST_SCALES:,} numbers, none negative; got {scales!r}."
-        )
+        raise ModelError(f"scales must be 1 to {MOST_SCALES:,} numbers from 0 up; got {scales!r}.")
     return values[np.sort(np.unique(values, return_index=True)[1])]

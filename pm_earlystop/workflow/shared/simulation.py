@@ -13,7 +13,7 @@ from .runtime import progress, seed_for
 
 
 def experiment(job: Job, fixed_scale: float | None = None) -> Experiment:
-    """Every rule, with the noise of a linear model estimated afresh as it was for the real data."""
+    """A rerun of every rule, with a linear model's noise estimated as it was for the real data."""
     settings, noise = job.settings, NoiseEstimator.around(job.reading.marginal)
     rules = job.rules(everything=True)
     return Experiment(job.problem, settings.method, rules, settings.max_iter, noise, fixed_scale)

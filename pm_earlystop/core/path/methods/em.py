@@ -60,8 +60,7 @@ class ExpectationMaximization(Method):
         for block in problem.likelihood.blocks:
             if not isinstance(block.family, Intensity):
                 raise ModelError(
-                    f'method="em" needs Poisson counts, and `{block.name}` is not. Use '
-                    'method="flow".'
+                    f'method="em" needs Poisson counts, and `{block.name}` is not. Use "flow".'
                 )
         state, tangent = problem.start, _Tangent(problem, self.step_size)
         while True:

@@ -70,9 +70,7 @@ class SGD(Method):
             raise ModelError(f"epochs must be a whole number, at least 1; got {self.epochs!r}.")
         rate = self.first_rate
         if rate not in ("search", "weights") and (isinstance(rate, str) or not 0 < rate < np.inf):
-            raise ModelError(
-                f'first_rate must be "search", "weights" or a positive number; got {rate!r}.'
-            )
+            raise ModelError(f'first_rate must be "search", "weights" or positive; got {rate!r}.')
 
     def max_iter(self, problem: Problem) -> int:
         return _MAX_ITER

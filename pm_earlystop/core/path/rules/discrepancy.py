@@ -11,8 +11,7 @@ from ...problem.state import State
 from ..method import Method
 from ..rule import Rule, Watch, lacking
 
-_TIE = 1 + 1e-9
-"""On 0/1 outcomes a discrepancy starts exactly at its level, and rounding must not decide."""
+_TIE = 1 + 1e-9  # On 0/1 outcomes a discrepancy starts at its level, and rounding must not decide.
 
 
 @dataclass(frozen=True)
