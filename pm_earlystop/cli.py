@@ -144,9 +144,8 @@ def _show(dt: Any, extra: dict[str, Any], as_json: bool) -> None:
         return
     print(textwrap.fill(" ".join(sentences), _WIDTH), end="\n\n")
     reference = table.get("reference")
-    table = table.drop(
-        columns=["reference", "regret_mcse", "p_value_mcse", "reached"], errors="ignore"
-    )
+    unshown = ["reference", "regret_mcse", "p_value_mcse", "reached"]
+    table = table.drop(columns=unshown, errors="ignore")
     table = table.drop(columns="diagnosis") if "verdict" in table else table
     print(table.to_string(float_format="{:.3g}".format, index_names=False))
     if reference is not None:

@@ -82,3 +82,12 @@ def test_a_missing_extra_is_named(monkeypatch, capsys):
     Path("needs.py").write_text("import bambi")
     assert main(["study", "needs.py"]) == 1
     assert "pm_earlystop[bambi]" in capsys.readouterr().err
+
+
+def test_a_fit_does_not_wait_for_what_only_draws_need():
+    code = (
+        "import sys, pm_earlystop as pes; "
+        "pes.summary(pes.fit(pes.datasets.diabetes_model())); pes.rake, pes.Stream, pes.study; "
+        "print('arviz_stats' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 from arviz_plots import PlotCollection
 
-from ..core.posterior.weights import BAND_LEVELS
+from ..core.levels import BAND_LEVELS
 from ..results.tree import require
 from .axes import LOG
 from .canvas import GRAY, Canvas, PlotOptions
@@ -42,9 +42,7 @@ def plot_calibration(dt: xr.DataTree, **options: Unpack[PlotOptions]) -> PlotCol
     for label, values in panels.items():
         panel, ends = canvas.panel(label, x=LOG), []
         missing = zip(rules, values.isnull().mean("replicate").to_numpy(), strict=True)
-        rows = panel.rows(
-            [f"{rule} ({off:.0%} off)".replace(" (0% off)", "") for rule, off in missing]
-        )
+        rows = panel.rows([f"{r} ({off:.0%} off)" if off >= 0.005 else r for r, off in missing])
         for row, each in zip(rows, values.to_numpy(), strict=True):
             each = each[np.isfinite(each)]
             if each.size == 0:

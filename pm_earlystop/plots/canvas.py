@@ -257,19 +257,14 @@ class Panel:
 
     def image(self, visual: str, pixels: Array, low: float, high: float, diverging: bool) -> None:
         """A picture. ArviZ has no image visual, so each backend's own is used."""
-        backend, target, colors = (
-            self.canvas.backend,
-            self.target,
-            "RdBu_r" if diverging else "gray",
-        )
+        backend, target, upward = self.canvas.backend, self.target, pixels[::-1]
+        colors = "RdBu_r" if diverging else "gray"
         if backend == "matplotlib":
             artist = target.imshow(pixels, vmin=low, vmax=high, cmap=colors)
             target.set(xticks=[], yticks=[])
         elif backend == "plotly":
             heatmap = import_module("plotly.graph_objects").Heatmap
-            artist = heatmap(
-                z=pixels[::-1], zmin=low, zmax=high, colorscale=colors, showscale=False
-            )
+            artist = heatmap(z=upward, zmin=low, zmax=high, colorscale=colors, showscale=False)
             target.add_trace(artist)
             target.update_xaxes(visible=False)
             target.update_yaxes(visible=False)
@@ -277,9 +272,7 @@ class Panel:
             palette = "RdBu11" if diverging else "Greys256"
             mapper = import_module("bokeh.models").LinearColorMapper(palette, low=low, high=high)
             height, width = pixels.shape
-            artist = target.image(
-                [pixels[::-1]], x=0, y=0, dw=width, dh=height, color_mapper=mapper
-            )
+            artist = target.image([upward], x=0, y=0, dw=width, dh=height, color_mapper=mapper)
             target.axis.visible = target.grid.visible = False
         else:
             target.append(artist := {"function": "image", "pixels": pixels})

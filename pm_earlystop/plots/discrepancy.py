@@ -37,9 +37,8 @@ def plot_discrepancy(dt: xr.DataTree, **options: Unpack[PlotOptions]) -> PlotCol
     stats = dt["iteration_stats"].to_dataset()
     steps = stats["iteration"]
     shown = [name for name in _NAMES if name in stats and stats[name].notnull().any()]
-    if len(shown) == 2 and (
-        "deviance_level" not in stats or np.allclose(stats.chi2, stats.deviance)
-    ):
+    alike = len(shown) == 2 and np.allclose(stats["chi2"], stats["deviance"])
+    if alike or (len(shown) == 2 and "deviance_level" not in stats):
         shown = ["chi2"]
     adjusted, checked = "chi2_adjusted_ratio" in stats, "discrepancy" in dt.children
     shown = shown or ([] if adjusted else ["loglik"])

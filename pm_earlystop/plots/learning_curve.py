@@ -5,7 +5,7 @@ from typing import Unpack
 import xarray as xr
 from arviz_plots import PlotCollection
 
-from ..core.posterior.weights import BAND_LEVELS
+from ..core.levels import BAND_LEVELS
 from ..results.tree import require
 from .axes import LOG
 from .canvas import Canvas, PlotOptions

@@ -19,7 +19,8 @@ def mark_stops(panel: Panel, dt: xr.DataTree, only_chosen: bool = False) -> None
     if "stops" not in dt.children:
         return
     stops = frame_of(dt["stops"]).iloc[: 1 if only_chosen else None]
-    for i, (iteration, rules) in enumerate(stops.query("reached").groupby("iteration", sort=False)):
+    reached = stops[stops["reached"]]
+    for i, (iteration, rules) in enumerate(reached.groupby("iteration", sort=False)):
         dash = 0 if dt.attrs["rule"] in rules.index else 1 + i % 3
         label = f"{', '.join(rules.index)}: {iteration:,}"
         panel.rule("stops", "x", iteration, label, width=1.6, color=i + 2, linestyle=dash)

@@ -48,9 +48,7 @@ def plot_shrinkage(
     if "comparison" in dt.children:
         groups["map"] = matched_modes(dt, iteration=dt.attrs["iteration"])
     groups["stop"] = dt["estimate"]
-    values = {
-        name: np.array([e.of(group) for e in elements], float) for name, group in groups.items()
-    }
+    values = {n: np.array([e.of(each) for e in elements], float) for n, each in groups.items()}
     every = np.array(list(values.values()))
     near = np.abs([values["start"], values["stop"]]).max()
     knee = 10 ** np.floor(np.log10(near)) if 0 < 6 * near < np.abs(every).max() else None

@@ -46,9 +46,8 @@ def plot_stream(
     panel.line("loss", rows, recent, "recent", width=1.5)
     panel.guide("running", rows, data["running_loss"], "since the start")
     for name, label in (("rate", "rate"), ("memory", "memory (rows)")):
-        canvas.panel("", label, y=positive_scale(data[name])).line(
-            name, rows, data[name], width=1.5
-        )
+        panel = canvas.panel("", label, y=positive_scale(data[name]))
+        panel.line(name, rows, data[name], width=1.5)
     panel = canvas.panel("rows seen" if unit == 1 else "thousands of rows seen", "coefficient")
     for i, label in enumerate(data["coefficient"].to_numpy()[:max_elements]):
         values = data["coefficients"][:, i]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
-from ..core.checks.verdicts import TOLERATED
+from ..core.levels import TOLERATED
 from .summary import summary
 from .tree import require
 
@@ -40,10 +40,7 @@ def _stop(dt: xr.DataTree) -> Iterator[str]:
     if "message" in dt.attrs:
         yield dt.attrs["message"]
     elif status == "stopped_at_start":
-        yield (
-            f"The rule {rule} stops at the start: by its measure the data give no reason to leave "
-            "it."
-        )
+        yield f"The rule {rule} stops at the start: by its measure the data give no reason to go."
     elif status == "converged":
         yield f"The fit converged at iteration {iteration:,}."
     else:
@@ -138,10 +135,7 @@ def _sensitivity(dt: xr.DataTree) -> Iterator[str]:
     diagnoses = dt["sensitivity"]["diagnosis"].to_series()
     moved = diagnoses.index[~diagnoses.str.startswith("robust")]
     if diagnoses.str.startswith("unknown").all():
-        yield (
-            "Prior sensitivity is unknown: the posterior at the model's own prior failed its "
-            "diagnostics."
-        )
+        yield "Prior sensitivity is unknown: the posterior at your prior failed its diagnostics."
     elif moved.empty:
         yield "No quantity studied is sensitive to the prior."
     else:

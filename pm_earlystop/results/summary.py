@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from ..core.errors import ModelError
-from ..core.posterior.weights import BAND_LEVELS
+from ..core.levels import BAND_LEVELS
 from .labels import frame_of
 from .tree import require
 
@@ -53,9 +53,7 @@ def summary(dt: xr.DataTree, *, kind: str | None = None) -> pd.DataFrame:
     frame = TABLES[kind](dt)
     frame.attrs = {"status": dt.attrs["status"]}
     if kind == "stops" and "checks" in dt.children:
-        frame.attrs |= {
-            key: np.asarray(value).tolist() for key, value in dt["checks"].attrs.items()
-        }
+        frame.attrs |= {key: np.asarray(v).tolist() for key, v in dt["checks"].attrs.items()}
     return frame
 
 

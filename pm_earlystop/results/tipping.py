@@ -40,9 +40,7 @@ def tipping_points(sweep: xr.Dataset) -> xr.Dataset:
     log_scales = np.log(sweep["prior_scale"].to_numpy())
     signed = (sweep["mean"] / sweep["sd"]).where(abs(sweep["mean"]) > _NO_SIGN * sweep["sd"])
     series = {"sign_tipping_scale": signed, "interval_tipping_scale": _margin(sweep)}
-    scales = {
-        name: [_crossing(log_scales, r) for r in rows.to_numpy()] for name, rows in series.items()
-    }
+    scales = {name: [_crossing(log_scales, r) for r in v.to_numpy()] for name, v in series.items()}
     return xr.Dataset({name: ("quantity", each) for name, each in scales.items()})
 
 
@@ -63,9 +61,8 @@ def diagnose(groups: Mapping[str, xr.Dataset]) -> list[str]:
         if 1 / NEARBY <= signs[i] <= NEARBY and (excludes[i] or shifts[i] > NOTABLE_SHIFT):
             each.append(f"its sign changes at scale {signs[i]:.2g}")
         if shifts[i] > NOTABLE_SHIFT:
-            each.append(
-                f"it moves {shifts[i]:.1f} sd with a prior {NEARBY:g} times narrower or wider"
-            )
+            other_prior = f"a prior {NEARBY:g} times narrower or wider"
+            each.append(f"it moves {shifts[i]:.1f} sd with {other_prior}")
     for dim, phrase in _OTHER_SWEEPS.items():
         if (other := groups.get(f"sensitivity_{dim}")) is None:
             continue

@@ -9,9 +9,9 @@ import xarray as xr
 
 from ..core.checks.replicates import MOST_REPLICATES, QUANTILES, Rerun, stop_p_values
 from ..core.checks.verdicts import Judgement, error_curve, judge, losses_under, unjudgeable
+from ..core.levels import BAND
 from ..core.parallel import Gathered
 from ..core.path.driver import Path
-from ..core.posterior.weights import BAND
 from ..model.priors.frame import rows_of
 from ..results.labels import table, text
 from ..results.tree import extended

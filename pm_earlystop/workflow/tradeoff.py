@@ -56,15 +56,10 @@ def tradeoff(
     best = float(stats["loglik"].max())
     maximum = problem.maximum_from(problem.restore(iterates[-1]))
     if maximum is None or maximum.ending is None:
-        warn(
-            "The least training loss was not found, so the optimisation error is measured from "
-            "the best value seen."
-        )
+        warn("The least training loss was not found, so errors are measured from the best seen.")
     best = max(best, -np.inf if maximum is None else float(maximum.loglik))
-    columns = {
-        "elapsed": stats["elapsed"],
-        "optimization_error": (best - stats["loglik"]) / problem.likelihood.rows,
-    }
+    error = (best - stats["loglik"]) / problem.likelihood.rows
+    columns = {"elapsed": stats["elapsed"], "optimization_error": error}
     if data is not None:
         rows = NewRows(reading)
         columns["test_loss"] = [rows.loss(values, data) for values in rows_of(reading.at(iterates))]

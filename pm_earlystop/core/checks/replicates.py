@@ -11,13 +11,13 @@ from scipy import special
 from ..errors import ModelError
 from ..families.continuous import Gamma, Normal
 from ..families.counts import Binomial, NegativeBinomial, Poisson
+from ..levels import BAND_LEVELS
 from ..linalg.matrices import Array, batches
 from ..parallel import Gathered, gather
 from ..path.driver import Path, run
 from ..path.method import Method
 from ..path.rule import Rule
 from ..path.rules.adjusted import LeastRisk
-from ..posterior.weights import BAND_LEVELS
 from ..problem.likelihood import Likelihood
 from ..problem.linear_gaussian import LinearGaussian
 from ..problem.policies import FACTORIZATION_LIMIT
@@ -157,9 +157,10 @@ class Experiment:
         )
         fits: dict[str, Any] = {}
         for name, stop in path.stops.items():
+            state = problem.restore(stop)
             fits[name] = {"iteration": stop.iteration, "reached": path.reached[name]}
-            fits[name]["prior_scale"] = matched_scale(problem, stop)
-            fits[name]["loss"] = loss(problem.restore(stop)) if measured else np.nan
+            fits[name]["prior_scale"] = matched_scale(problem, state)
+            fits[name]["loss"] = loss(state) if measured else np.nan
         if self.fixed_scale is not None:
             fixed = (self.fixed_scale / units).reshape(truths.shape[:-1])
             for name, scale in (("fixed_prior", fixed), ("evidence", problem.evidence_scale())):

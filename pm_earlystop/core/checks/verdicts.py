@@ -6,15 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..levels import BAND_LEVELS, CONVINCED, LEAST_REGRET, TOLERATED
 from ..linalg.matrices import TINY, Array
-from ..posterior.weights import BAND_LEVELS
 from ..problem.likelihood import Likelihood
 from ..problem.problem import Problem
 from ..problem.state import Iterate
 
-TOLERATED = 1.25  # A stop is poor under a draw when its loss is above this multiple of the least.
-CONVINCED = 0.8  # The share of draws under which it must be poor: few good stops are then flagged.
-LEAST_REGRET = 1.1  # With one or two parameters, each draw has an iterate of almost no loss.
 _ROUNDING = 1e-12  # Of a loss, which decides nothing where the least is zero.
 _LOSS_ROWS = 30_000  # Beyond this many, the loss is summed over a random subset and scaled up.
 _BATCH = 250  # Truths whose predictors are held at once.

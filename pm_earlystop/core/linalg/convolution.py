@@ -36,9 +36,8 @@ class Convolution(LinearOperator):  # type: ignore[misc]
         elif (
             kernel.ndim > 1 and max(kernel.shape) <= _LONGEST_BAND and (factors := _factors(kernel))
         ):
-            self.bands = [
-                linalg.convolution_matrix(f, _BLOCK).T[::-1, ::-1].copy() for f in factors
-            ]
+            bands = (linalg.convolution_matrix(each, _BLOCK) for each in factors)
+            self.bands = [band.T[::-1, ::-1].copy() for band in bands]
             self._apply = Convolution._by_axis
         else:
             reach = [side // 2 for side in kernel.shape]

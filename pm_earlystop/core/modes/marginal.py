@@ -77,9 +77,8 @@ class Marginal:
         if self.given_scale_prior is not None:
             return self.given_scale_prior
         scaled = self.hyper.scaled
-        curvature = (
-            self.base if scaled.all() else self.base.rescaled(1.0 * scaled)
-        ).start.curvature
+        problem = self.base if scaled.all() else self.base.rescaled(1.0 * scaled)
+        curvature = problem.start.curvature
         if curvature.values.size == 0:
             return ScalePrior(np.ones(1), np.ones(1))
         return ScalePrior(curvature.values, curvature.counts)

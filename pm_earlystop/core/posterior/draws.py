@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any
 
 import numpy as np
-from arviz_stats.base import array_stats
 
 from ..errors import ModelError
 from ..linalg.matrices import Array
@@ -18,6 +19,11 @@ LEAST_ESS = 100  # It gives a share of draws to within five points.
 MOST_DIVERGENT = 0.01  # Of the transitions: too few to move such a share.
 _DIAGNOSED = 500  # About this many elements are diagnosed, which bounds the cost.
 _SHORTEST_CHAIN = 8  # Split R-hat needs four draws in each half.
+
+
+def array_stats() -> Any:
+    """ArviZ's statistics of arrays. Importing them takes longer than most fits, so it waits."""
+    return import_module("arviz_stats.base").array_stats
 
 
 @dataclass(frozen=True)
@@ -88,9 +94,9 @@ class Chains:
         flat = flat[..., np.ptp(flat, axis=(0, 1)) > 0]
         flat = np.moveaxis(flat[..., :: flat.shape[2] // _DIAGNOSED + 1], 2, 0)
         enough = flat.size and length >= _SHORTEST_CHAIN
-        seen = {"ess": float(np.min(array_stats.ess(flat))) if enough else 0.0}
+        seen = {"ess": float(np.min(array_stats().ess(flat))) if enough else 0.0}
         if enough and chains > 1:
-            seen["r_hat"] = float(np.max(array_stats.rhat(flat)))
+            seen["r_hat"] = float(np.max(array_stats().rhat(flat)))
         if "diverging" in self.stats:
             seen["divergences"] = int(self.stats["diverging"].sum())
             seen["transitions"] = chains * length

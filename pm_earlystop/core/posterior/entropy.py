@@ -5,14 +5,13 @@ from typing import cast
 
 import numpy as np
 import scipy
-from arviz_stats.base import array_stats
 from scipy import special
 
 from ..geometry.entropy import Entropy
 from ..linalg.matrices import Array, times
 from ..memory import require_memory
 from ..problem.problem import Problem
-from .draws import CHAINS, DRAW_BUDGET, Draws, Posterior
+from .draws import CHAINS, DRAW_BUDGET, Draws, Posterior, array_stats
 from .hamiltonian import NEAR_MODE, Hamiltonian
 from .route import Request, Route, Target
 
@@ -105,8 +104,8 @@ class EntropyChains(Route):
         rows = np.linspace(0, problem.likelihood.size - 1, _DIAGNOSED_MEANS).astype(int)
         means = np.stack([problem.predictor(np.zeros(0), chain).T[rows] for chain in positions], 1)
         means = means[np.ptp(means, axis=(1, 2)) > 0]
-        seen = {"ess": np.median(array_stats.ess(means))}
-        seen["r_hat"] = np.quantile(array_stats.rhat(means), _TYPICAL_R_HAT)
+        seen = {"ess": np.median(array_stats().ess(means))}
+        seen["r_hat"] = np.quantile(array_stats().rhat(means), _TYPICAL_R_HAT)
         count = min(length, max(DRAW_BUDGET // size // CHAINS, _LEAST_KEPT))
         kept = positions[:, np.linspace(0, length - 1, count).astype(int)].reshape(-1, size)
         draws = Draws(kept[:, :0], np.full(len(kept), np.sqrt(chains.variance)), kept[:, :0], kept)

@@ -3,14 +3,12 @@
 import warnings
 
 import numpy as np
-from arviz_stats.base import array_stats
 from scipy import special
 
+from ..levels import BAND_LEVELS
 from ..linalg.matrices import Array
-from .draws import MOST_PARETO_K
+from .draws import MOST_PARETO_K, array_stats
 
-BAND = 0.89  # The probability of every interval, as in ArviZ.
-BAND_LEVELS = ((1 - BAND) / 2, (1 + BAND) / 2)
 _LEAST_WEIGHTS = 25  # Pareto k comes from the top fifth, and needs five points.
 _EQUAL = 1e-6  # Log weights within this range are equal but for the error of the fits.
 _BOUNDED, _BOUNDED_K = 3, 0.5  # Weights under this multiple of their mean have a finite variance.
@@ -30,7 +28,7 @@ def smoothed(log_weights: Array) -> tuple[Array, float]:
         return weights, 0.0
     try:
         with warnings.catch_warnings(action="ignore"):
-            spread, pareto_k = array_stats.psislw(-spread)
+            spread, pareto_k = array_stats().psislw(-spread)
     except ValueError:
         pareto_k = 0.0  # The largest weights are all equal, so they have no tail.
     weights[finite] = special.softmax(spread)
@@ -73,8 +71,6 @@ def local_sensitivity(samples: Array, log_density: Array) -> Array:
     result, varies = np.zeros(samples.shape[1]), np.ptp(samples, axis=0) > 0
     if np.ptp(log_density) > _CONSTANT and varies.any():
         lower, upper = (smoothed((power - 1) * log_density)[0] for power in (_NUDGE, 1 / _NUDGE))
-        result[varies] = [
-            array_stats.power_scale_sense(each[None], lower[None], upper[None], _NUDGE, 1 / _NUDGE)
-            for each in samples.T[varies]
-        ]
+        sense, weights = array_stats().power_scale_sense, (lower[None], upper[None])
+        result[varies] = [sense(x[None], *weights, _NUDGE, 1 / _NUDGE) for x in samples.T[varies]]
     return result

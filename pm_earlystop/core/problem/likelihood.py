@@ -53,11 +53,10 @@ class Likelihood:
 
     def split(self, eta: Array) -> list[tuple[Block, Array]]:
         """Each block with its part of the predictor, shaped by row."""
-        parts = zip(self.blocks, pairwise(self._edges), strict=True)
-        return [
-            (b, eta[..., i:j].reshape(*eta.shape[:-1], b.rows, *b.family.shape))
-            for b, (i, j) in parts
-        ]
+        if self.scalar and len(self.blocks) == 1:
+            return [(self.blocks[0], eta)]
+        batch, parts = eta.shape[:-1], zip(self.blocks, pairwise(self._edges), strict=True)
+        return [(b, eta[..., i:j].reshape(*batch, b.rows, *b.family.shape)) for b, (i, j) in parts]
 
     def _total(self, eta: Array, by_row: Callable[[Block, Array], Array]) -> Any:
         return sum(by_row(block, part).sum(axis=-1) for block, part in self.split(eta))

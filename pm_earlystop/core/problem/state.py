@@ -236,6 +236,5 @@ class Iterate:
         if not where.any():
             return self
         masks = dict(iteration=where, time=where, fitted=where[:, None], position=where[:, None])
-        return Iterate(
-            *(np.where(m, getattr(state, n), getattr(self, n)) for n, m in masks.items())
-        )
+        values = (np.where(mask, getattr(state, n), getattr(self, n)) for n, mask in masks.items())
+        return Iterate(*values)

@@ -217,9 +217,8 @@ class Quantiles(Prior):
         inputs = self.graph.by_input(values)
         if self._icdf is not None:
             level = self._icdf.inputs[0]
-            natural = [
-                self._icdf({level: np.full(level.type.shape, q)} | inputs)[0] for q in levels
-            ]
+            filled = (np.full(level.type.shape, q) for q in levels)
+            natural = [self._icdf({level: each, **inputs})[0] for each in filled]
         else:
             natural = list(np.quantile(self._draws(inputs), levels, axis=0))
         return [np.broadcast_to(self.forward(each, values), self.shape) for each in natural]

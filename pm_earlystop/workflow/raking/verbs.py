@@ -287,11 +287,9 @@ def _raked(
     status, chosen = path.status(name), path.stops[name]
     iterates = path.thinned(max(room, 2))
     groups = path_groups(path, lambda each: np.sqrt(each.time) if problem.noisy else np.nan)
-    positions, numbers = zip(
-        *((each.position, int(each.iteration)) for each in iterates), strict=True
-    )
+    positions = np.stack([each.position for each in iterates])
     groups["estimate"] = shown(chosen.position)
-    groups["iterates"] = shown(np.stack(positions), iteration=list(numbers))
+    groups["iterates"] = shown(positions, iteration=[int(each.iteration) for each in iterates])
     groups["iteration_stats"] = groups["iteration_stats"].drop_vars("df")
     attrs: Any = {"status": status, "iteration": int(chosen.iteration), "rule": name}
     attrs |= {"method": "ipf", "prior": "entropy", "rows": problem.likelihood.rows}

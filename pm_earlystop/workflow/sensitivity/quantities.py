@@ -26,9 +26,8 @@ class Quantities:
         if wanted is None:
             roles = reading.roles.table()
             located = [name for name, (role, _, _) in roles.items() if role in ("fitted", "shrunk")]
-            wanted = [n for n in located if shown[n] <= _USUAL] or [
-                min(located, key=shown.__getitem__)
-            ]
+            wanted = [n for n in located if shown[n] <= _USUAL]
+            wanted = wanted or [min(located, key=lambda name: shown[name])]
         wanted = [wanted] if isinstance(wanted, str) else wanted
         self.wanted: Any = wanted if isinstance(wanted, Mapping) else {n: n for n in wanted}
         for source in self.wanted.values():

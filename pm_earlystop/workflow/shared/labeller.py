@@ -7,7 +7,6 @@ import xarray as xr
 
 from ...core.linalg.matrices import Array
 from ...core.path.driver import KEPT_ENTRIES
-from ...core.posterior.draws import Posterior
 from ...core.problem.problem import MapPath
 from ...core.problem.state import Iterate, State
 from ...model.problem.reading import Reading
@@ -42,8 +41,8 @@ class Labeller:
         values = reading.shown.many(reading.many(modes.fitted, modes.positions), names)
         return self.dataset(values, prior_scale=modes.scales)
 
-    def draws(self, posterior: Posterior, values: Mapping[str, Array]) -> xr.Dataset:
-        chains, length = posterior.chains, posterior.count // posterior.chains
+    def draws(self, chains: int, values: Mapping[str, Array]) -> xr.Dataset:
+        length = len(next(iter(values.values()))) // chains
         shaped = {name: v.reshape(chains, length, *v.shape[1:]) for name, v in values.items()}
         dataset = self.dataset(shaped, chain=np.arange(chains), draw=np.arange(length))
         return dataset.assign_attrs(sample_dims=["chain", "draw"])

@@ -53,7 +53,7 @@ def arviz_groups(
         "posterior_predictive": {outcome.name: outcome.as_data(y) for outcome, y in simulated},
         "sample_stats": posterior.sample_stats or {"diverging": np.zeros(posterior.count, bool)},
     }
-    groups = {name: job.label.draws(posterior, values) for name, values in arrays.items() if values}
+    groups = {name: job.label.draws(posterior.chains, v) for name, v in arrays.items() if v}
     if posterior.scales is not None:
         name = "prior_scale_" if "prior_scale" in groups["posterior"].variables else "prior_scale"
         scales = posterior.scales.reshape(posterior.chains, -1)

@@ -67,10 +67,8 @@ class AdjustedChiSquared(Rule):
         if problem.likelihood.single_trial:
             return GuardedResidual(self, problem, method)
         exact_loo = isinstance(problem, LinearGaussian) and problem.has_exact_loo
-        if (
-            exact_loo
-            and _ROWS_A_DIRECTION * problem.start.curvature.rank >= problem.likelihood.rows
-        ):
+        rows = problem.likelihood.rows
+        if exact_loo and problem.start.curvature.rank >= rows / _ROWS_A_DIRECTION:
             return VetoedResidual(self, problem, method)
         return Residual(self, problem, method)
 

@@ -1,0 +1,7 @@
+"""The levels at which results are stated and judged."""
+
+BAND = 0.89  # The probability of every interval, as in ArviZ.
+BAND_LEVELS = ((1 - BAND) / 2, (1 + BAND) / 2)
+TOLERATED = 1.25  # A stop is poor under a draw when its loss is above this multiple of the least.
+CONVINCED = 0.8  # The share of draws under which it must be poor: few good stops are then flagged.
+LEAST_REGRET = 1.1  # With one or two parameters, each draw has an iterate of almost no loss.
