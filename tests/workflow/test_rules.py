@@ -62,7 +62,7 @@ def test_the_default_rules_regret_is_small(family, rows, columns, signal, null_u
 def test_the_default_rule_works_with_every_method(method, family, signal):
     # On class labels a path of a few long steps has a best iterate that is largely luck.
     bound = 1.4 if family == "bernoulli" and method != "gd" else 1.2
-    assert regrets(family, 500, 20, signal, method)[0] <= bound
+    assert regrets(family, 500, 20, signal, method, count=45 if method == "sgd" else 15)[0] <= bound
 
 
 @given(st.integers(0, 1000), st.sampled_from(["normal", "poisson"]))
@@ -174,7 +174,9 @@ def test_holdout_by_group_is_not_fooled_by_repeated_rows():
     groups = np.repeat(np.arange(30), 5)
     model = regression(rng.normal(size=(30, 60))[groups], rng.normal(size=30)[groups])
     df = [
-        pes.summary(pes.fit(model, stop=rule, random_seed=0))["df"].iloc[0]
+        np.median(
+            [pes.summary(pes.fit(model, stop=rule, random_seed=s))["df"].iloc[0] for s in range(15)]
+        )
         for rule in (pes.Holdout(0.3), pes.Holdout(0.3, groups))
     ]
     assert df[0] > 25 > 15 > df[1]
