@@ -16,11 +16,10 @@ _SPARE_SCALES, _MOST_SCALES = 10, 80  # It has this many more scales than iterat
 _DISTINCT = 1.1  # A further scale is at least this many times the last matched one.
 
 
-def matched_scale(problem: Problem, iterate: Iterate | State) -> Any:
-    """The scale whose mode is nearest to ``iterate``, or the first-order theory's, ``√time``."""
-    state = iterate if isinstance(iterate, State) else problem.restore(iterate)
+def matched_scale(problem: Problem, state: State) -> Any:
+    """The scale whose mode is nearest to ``state``, or the first-order theory's, ``√time``."""
     nearest = problem.geometry.nearest_scale(problem, state)
-    return np.sqrt(np.asarray(iterate.time, float))[()] if nearest is None else nearest
+    return np.sqrt(np.asarray(state.time, float))[()] if nearest is None else nearest
 
 
 def distance(problem: Problem, mode: State, position: Array) -> float:

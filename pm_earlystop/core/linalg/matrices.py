@@ -173,3 +173,8 @@ def column_squares(matrix: Matrix) -> Array:
 
 def is_finite(matrix: Matrix) -> bool:
     return bool(np.isfinite(matrix @ np.ones(matrix.shape[1])).all())
+
+
+def evenly_spaced(size: int, count: int) -> Array:
+    """``count`` indices, from the first of ``size`` to the last."""
+    return np.linspace(0, size - 1, count).astype(int)

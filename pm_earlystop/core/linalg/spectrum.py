@@ -17,6 +17,16 @@ _WELL_CONDITIONED = 1e-8  # Above this ratio of extreme eigenvalues, the least h
 _SIMILAR_UNITS = 30  # Columns within this factor of each other lose under three digits.
 
 
+def flow_gain(time: float) -> Filter:
+    """How far the flow moves per unit of score in ``time``: ``(1 - exp(-t λ)) / λ``."""
+    return lambda values: -np.expm1(-time * values) / values
+
+
+def ridge_gain(variance: float) -> Filter:
+    """How far the mode lies per unit of score at the start: ``1 / (λ + 1 / s²)``."""
+    return lambda values: 1 / (values + 1 / variance)
+
+
 @dataclass(frozen=True)
 class Components:
     """A vector as a sum of eigenvectors: their eigenvalues, its coefficients, the way back."""

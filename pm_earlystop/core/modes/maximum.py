@@ -3,8 +3,9 @@
 import numpy as np
 
 from ..linalg.line_search import backtrack
+from ..linalg.spectrum import flow_gain
 from ..problem.problem import Problem
-from ..problem.state import State, flow_gain
+from ..problem.state import State
 
 _HALVINGS = 120  # Times run over the squared range of the design's units.
 _MOST_STEPS = 500  # Separated labels gain about one unit a step, and flatten long before this.

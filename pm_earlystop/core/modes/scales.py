@@ -5,8 +5,9 @@ import scipy
 
 from ..errors import ModelError
 from ..linalg.matrices import Array, batches
+from ..linalg.spectrum import ridge_gain
 from ..problem.problem import MapPath, Problem, Progress
-from ..problem.state import State, ridge_gain
+from ..problem.state import State
 from .newton import fitted_volume
 
 DEFAULT_SCALES = 40  # Enough for a smooth curve over five decades.

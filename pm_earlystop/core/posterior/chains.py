@@ -6,8 +6,8 @@ import numpy as np
 
 from ..errors import ModelError
 from ..geometry.normal import NormalGeometry
+from ..linalg.spectrum import ridge_gain
 from ..problem.curvature import Eigen
-from ..problem.state import ridge_gain
 from .draws import CHAINS, DRAW_BUDGET, LEAST_DRAWS, Chains, Posterior
 from .route import Request, Route, Target
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import ModelError
-from ..linalg.matrices import Array
+from ..linalg.matrices import Array, evenly_spaced
 
 CHAINS = 4  # Independent draws are stored as this many too, since ArviZ expects several.
 DRAW_BUDGET = 20_000_000  # Numbers in one group of draws: 160 MB.
@@ -57,7 +57,7 @@ class Posterior:
 
     def spaced(self, count: int) -> dict[str, Array]:
         """``count`` of the draws, evenly spaced."""
-        rows = np.linspace(0, self.count - 1, count).astype(int)
+        rows = evenly_spaced(self.count, count)
         return {name: each[rows] for name, each in self.values.items()}
 
     @property
@@ -105,7 +105,7 @@ class Chains:
     def thinned(self, route: str, count: int) -> Posterior:
         """About ``count`` of the draws, with the diagnostics of all."""
         chains, length = next(iter(self.draws.values())).shape[:2]
-        kept = np.unique(np.linspace(0, length - 1, max(count // chains, 1)).astype(int))
+        kept = np.unique(evenly_spaced(length, max(count // chains, 1)))
 
         def thin(draws: Array) -> Array:
             return draws[:, kept].reshape(-1, *draws.shape[2:])

@@ -8,7 +8,7 @@ import scipy
 from scipy import special
 
 from ..geometry.entropy import Entropy
-from ..linalg.matrices import Array, times
+from ..linalg.matrices import Array, evenly_spaced, times
 from ..memory import require_memory
 from ..problem.problem import Problem
 from .draws import CHAINS, DRAW_BUDGET, Draws, Posterior, array_stats
@@ -101,13 +101,13 @@ class EntropyChains(Route):
             chains.transition(adapt=False)
             positions[:, draw] = np.exp(chains.points)
             request.advance(1)
-        rows = np.linspace(0, problem.likelihood.size - 1, _DIAGNOSED_MEANS).astype(int)
+        rows = evenly_spaced(problem.likelihood.size, _DIAGNOSED_MEANS)
         means = np.stack([problem.predictor(np.zeros(0), chain).T[rows] for chain in positions], 1)
         means = means[np.ptp(means, axis=(1, 2)) > 0]
         seen = {"ess": np.median(array_stats().ess(means))}
         seen["r_hat"] = np.quantile(array_stats().rhat(means), _TYPICAL_R_HAT)
         count = min(length, max(DRAW_BUDGET // size // CHAINS, _LEAST_KEPT))
-        kept = positions[:, np.linspace(0, length - 1, count).astype(int)].reshape(-1, size)
+        kept = positions[:, evenly_spaced(length, count)].reshape(-1, size)
         draws = Draws(kept[:, :0], np.full(len(kept), np.sqrt(chains.variance)), kept[:, :0], kept)
         return Posterior(self.name, target.natural(draws), seen, draws.scales)
 

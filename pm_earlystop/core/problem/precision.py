@@ -8,6 +8,7 @@ from scipy import linalg, sparse
 from scipy.sparse.linalg import splu
 
 from ..linalg.matrices import Array
+from ..linalg.spectrum import ridge_gain
 from .curvature import Curvature
 
 _JITTER = 1e-14  # Of the diagonal: keeps rounding from making a singular matrix indefinite.
@@ -94,8 +95,7 @@ class Spectral(Precision):
     """Filters on the curvature's spectrum."""
 
     def solve(self, vector: Array) -> Array:
-        variance = self.variance
-        return self.curvature.apply(lambda v: 1 / (v + 1 / variance), vector, variance)
+        return self.curvature.apply(ridge_gain(self.variance), vector, self.variance)
 
     def log_det(self) -> float:
         return float(self.curvature.trace(lambda v: np.log1p(self.variance * v)))

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..linalg.matrices import ROOT_TINY, Array, times
-from ..linalg.spectrum import Components, Filter
+from ..linalg.spectrum import Components, Filter, flow_gain
 from .curvature import Curvature
 from .fitted import profile
 from .information import Information
@@ -29,16 +29,6 @@ _FAR_OFF = 1e-3  # A Newton step this long, in squared standard errors at the st
 _DEAR_FACTORIZATION = 2e7  # Multiplications from which reusing a curvature is worth some error.
 _DRIFT_IF_DEAR, _DRIFT_IF_CHEAP = 0.15, 0.02  # The mean change in log weight that reuse allows.
 _WORST_DRIFT = 8  # Times that, for any one row.
-
-
-def flow_gain(time: float) -> Filter:
-    """How far the flow moves per unit of score in ``time``: ``(1 - exp(-t λ)) / λ``."""
-    return lambda values: -np.expm1(-time * values) / values
-
-
-def ridge_gain(variance: float) -> Filter:
-    """How far the mode lies per unit of score at the start: ``1 / (λ + 1 / s²)``."""
-    return lambda values: 1 / (values + 1 / variance)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

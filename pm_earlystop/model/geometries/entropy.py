@@ -12,7 +12,7 @@ from ...core.families.continuous import Normal
 from ...core.families.counts import Poisson
 from ...core.geometry.entropy import Entropy
 from ...core.linalg import matrices
-from ...core.linalg.matrices import Array
+from ...core.linalg.matrices import Array, evenly_spaced
 from ...core.path.method import Method
 from ...core.path.methods.em import ExpectationMaximization
 from ...core.problem.predictors import Affine
@@ -165,7 +165,7 @@ def _check_not_negative(problem: Problem) -> None:
     if matrices.is_operator(operator):
         # The images of a few scattered points show the signs of a typical column.
         points = np.zeros(size)
-        points[np.linspace(0, size - 1, _PROBED_COLUMNS).astype(int)] = 1.0
+        points[evenly_spaced(size, _PROBED_COLUMNS)] = 1.0
         entries = operator @ points
     else:
         entries = operator.data if sparse.issparse(operator) else operator

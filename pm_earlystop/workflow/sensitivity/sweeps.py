@@ -55,7 +55,8 @@ def sweep_groups(
 
     path = job.run(everything=True)
     stops = {name: stop for name, stop in path.stops.items() if path.reached[name]}
-    matched = [float(matched_scale(job.problem, stop)) for stop in stops.values()]
+    states = map(job.problem.restore, stops.values())
+    matched = [float(matched_scale(job.problem, state)) for state in states]
     singled = shrunk[:_MOST_VARIABLES] if len(shrunk) > 1 else []
     names = text([storable(reading.graph.shown_name(name)) for name in singled])
     sweeps: dict[str, tuple[dict[str, Any], list[Any]]] = {

@@ -1,7 +1,6 @@
 """The groups of a result that describe a path and its modes."""
 
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 import xarray as xr
@@ -39,7 +38,7 @@ def fit_result(job: Job, path: Path, everything: bool) -> xr.DataTree:
     groups = {
         "estimate": job.label.point(chosen),
         "iterates": job.label.iterates(path.thinned(job.label.room())),
-        **path_groups(path, partial(matched_scale, job.problem)),
+        **path_groups(path, lambda stop: matched_scale(job.problem, job.problem.restore(stop))),
         **residual_group(job.reading, path),
     }
     attrs = {"status": status, "iteration": int(chosen.iteration), "rule": rule}

@@ -32,7 +32,7 @@ def test_lanczos_agrees_with_the_factorisation(family):
             approximate.iterates[25].position, exact.iterates[25].position, atol=2e-3
         )
         np.testing.assert_allclose(approximate.stats["df"][18:], exact.stats["df"][18:], rtol=0.15)
-        scales = [matched_scale(each, exact.iterates[25]) for each in (dense, free)]
+        scales = [matched_scale(each, each.restore(exact.iterates[25])) for each in (dense, free)]
         assert scales[1] == pytest.approx(scales[0], rel=0.01)
         modes = [each.modes(np.array([0.03, 0.3, 1.0])) for each in (dense, free)]
     assert modes[1].converged.all()
