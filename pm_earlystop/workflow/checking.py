@@ -188,7 +188,11 @@ def _checked(
     checks = table(columns, rule=text(list(path.stops))).assign_coords(quantile=QUANTILES)
     for name, values in stop_p_values(reruns, path).items():
         checks[name] = ("rule", "quantile")[: values.ndim], values
-    attrs |= dict(replicates=len(reruns.results), failed_replicates=len(reruns.failures), seed=seed)
+    attrs |= {
+        "replicates": len(reruns.results),
+        "failed_replicates": len(reruns.failures),
+        "seed": seed,
+    }
     attrs |= dict(reference=posterior.route, draws=posterior.count, **posterior.diagnostics)
     attrs["model_p_value_informative"] = int(not (reading.roles.noise or likelihood.single_trial))
     groups["checks"] = checks.assign_attrs(attrs | {"message": obstacle} if obstacle else attrs)

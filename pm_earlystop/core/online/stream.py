@@ -78,7 +78,12 @@ class StreamState:
         """The history's statistics, and the coordinates that it tracks, by bin."""
         history = self.history[self.history[:, rows.COUNT] > 0]
         counts, seen = history[:, rows.COUNT], np.cumsum(history[:, rows.COUNT])
-        sums = dict(loss=rows.LOSS, rate=rows.RATE, floor=rows.FLOOR, update_ratio=rows.UPDATE)
+        sums = {
+            "loss": rows.LOSS,
+            "rate": rows.RATE,
+            "floor": rows.FLOOR,
+            "update_ratio": rows.UPDATE,
+        }
         stats = {name: history[:, column] / counts for name, column in sums.items()}
         stats["running_loss"] = np.cumsum(history[:, rows.LOSS]) / seen
         stats["memory"] = np.minimum(counts / history[:, rows.FORGETTING], seen)

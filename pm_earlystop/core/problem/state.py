@@ -225,6 +225,9 @@ class Iterate:
             return Iterate.at(state) if where else self
         if not where.any():
             return self
-        masks = dict(iteration=where, time=where, fitted=where[:, None], position=where[:, None])
-        values = (np.where(mask, getattr(state, n), getattr(self, n)) for n, mask in masks.items())
-        return Iterate(*values)
+        return Iterate(
+            np.where(where, state.iteration, self.iteration),
+            np.where(where, state.time, self.time),
+            np.where(where[:, None], state.fitted, self.fitted),
+            np.where(where[:, None], state.position, self.position),
+        )

@@ -50,7 +50,13 @@ class RakingProblem(Problem):
         operator = LinearOperator((likelihood.size, cells.size), totals, dtype=float)
         slopes = Jacobian(np.zeros((likelihood.size, 0)), operator)
         plain = Entropy(cells).problem(Affine(np.zeros(likelihood.size), slopes), likelihood)
-        own: Any = dict(cells=cells, margins=margins, squares=squares, units=units, bounds=bounds)
+        own: Any = {
+            "cells": cells,
+            "margins": margins,
+            "squares": squares,
+            "units": units,
+            "bounds": bounds,
+        }
         return cls(plain.predictor, likelihood, plain.geometry, **own)
 
     def changed(self, cells: Array, margins: Sequence[Margin]) -> Self:
