@@ -89,13 +89,14 @@ def ticks_poisson() -> pm.Model:
     brood, broods = pd.factorize(df["BROOD"])
     site, sites = pd.factorize(df["LOCATION"])
     year, years = pd.factorize(df["YEAR"], sort=True)
+    height = (df["cHEIGHT"] / df["cHEIGHT"].std()).to_numpy()
     with pm.Model(coords={"brood": broods, "site": sites, "year": years}) as model:
         intercept = pm.Normal("intercept", 0, 3)
-        b_height = pm.Normal("b_height", 0, 0.1)
+        b_height = pm.Normal("b_height", 0, 1)
         b_year = pm.ZeroSumNormal("b_year", 1, dims="year")
         u_brood = pm.Normal("z_brood", dims="brood") * pm.HalfNormal("sd_brood")
         u_site = pm.Normal("z_site", dims="site") * pm.HalfNormal("sd_site")
-        fixed = intercept + b_height * df["cHEIGHT"].to_numpy() + b_year[year]
+        fixed = intercept + b_height * height + b_year[year]
         pm.Poisson("ticks", pt.exp(fixed + u_brood[brood] + u_site[site]), observed=df["TICKS"])
     return model
 
