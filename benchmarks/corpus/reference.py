@@ -48,7 +48,9 @@ SETTINGS = {
     "discoveries_p_spline": Settings(target_accept=0.99),
     "ozone_hsgp": Settings(target_accept=0.99),
     "returns_stochastic_volatility": Settings(target_accept=0.99),
-    "vote_mrp": Settings(target_accept=0.97),
+    "vote_mrp": Settings(draws=4000, target_accept=0.97),
+    "ticks_poisson": Settings(draws=6000, target_accept=0.95),
+    "coal_latent_gp": Settings(target_accept=0.97),
 }
 
 
