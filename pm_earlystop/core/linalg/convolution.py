@@ -6,18 +6,17 @@ from typing import Any
 import numpy as np
 import scipy
 from scipy import linalg
-from scipy.sparse.linalg import LinearOperator
 
-from .matrices import Array
+from .matrices import Array, Operator
 
 _BLOCK = 32  # Rows of a band multiplied at once: enough for BLAS, with few zeros wasted.
 _LONGEST_BAND = 101  # The FFT is quicker for a longer kernel, even one that separates.
 _DIRECT_WORK = 200_000  # Up to this many multiplications a direct sum beats the FFT, and is exact.
 _THREADED = 100_000  # Entries from which the FFT gains by threads.
-_ROUNDING = 1e-14  # Of its peak: how far a separable kernel may be from its outer product.
+_ROUNDING = 1e-14  # Of the peak: the error of an FFT, or of a separable kernel's outer product.
 
 
-class Convolution(LinearOperator):  # type: ignore[misc]
+class Convolution(Operator):
     """Acts on flattened arrays of shape ``layout``.
 
     The kernel's centre is its entry ``(size - 1) // 2``, as in ``scipy.signal.convolve``. A
@@ -27,7 +26,7 @@ class Convolution(LinearOperator):  # type: ignore[misc]
 
     def __init__(self, kernel: Array, layout: tuple[int, ...]) -> None:
         size = int(np.prod(layout))
-        super().__init__(np.dtype(float), (size, size))
+        super().__init__((size, size))
         self.layout = layout
         # With odd sides, the adjoint is the convolution with the mirrored kernel.
         self.kernel = kernel = np.pad(kernel, [(1 - side % 2, 0) for side in kernel.shape])
@@ -54,7 +53,15 @@ class Convolution(LinearOperator):  # type: ignore[misc]
     def _adjoint(self) -> "Convolution":
         return self._mirror
 
-    _transpose = _adjoint
+    def squares(self, weights: Array) -> Array:
+        squared = Convolution(np.flip(self.kernel) ** 2, self.layout)
+        sums = squared._matvec(weights)
+        if squared._apply is Convolution._by_fft:
+            sums[sums < _ROUNDING * sums.max(initial=0.0)] = 0.0
+        return sums
+
+    def _rmatmat(self, columns: Array) -> Array:
+        return self._mirror._matmat(columns)
 
     def _matvec(self, vector: Array) -> Array:
         return self._apply(self, vector.reshape(1, *self.layout)).ravel()

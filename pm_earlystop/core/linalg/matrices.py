@@ -1,12 +1,14 @@
 """Operations that treat dense, sparse and matrix-free matrices alike."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.sparse.linalg import LinearOperator, aslinearoperator
+from scipy.sparse.linalg import LinearOperator
 
 type Array = NDArray[Any]
 type Matrix = Any
@@ -20,7 +22,147 @@ SMALL_SIDE = 128  # The same for the side of a diagonal or block-diagonal matrix
 _SPARSE_GATHER = 0.2  # Below this share of non-zeros, gathering rows is quicker when sparse,
 _SPARSE_JOIN = 0.3  # and below this one, products with the joined matrix are.
 _FULL = 0.9  # Above this share, finding the zeros costs more than storing them.
-_COLUMN_PROBES = 8  # Each costs a product with the operator, and the error falls only as 1/√n.
+_BATCH = 4_000_000  # Numbers that an operator works on at a time, when given many vectors.
+_EXACT_SIDE = 1024  # An operator with no more rows, or columns, is cheap to read entry by entry.
+_ROW_GROUPS = 251  # A prime, so that neighbours in an image seldom share a group.
+
+
+class Operator(LinearOperator):  # type: ignore[misc]
+    """A real matrix known by its products, which take a vector or a matrix of columns."""
+
+    def __init__(self, shape: tuple[int, int]) -> None:
+        super().__init__(np.dtype(float), shape)
+
+    def squares(self, weights: Array) -> Array:
+        """Each column's sum of squares, with the rows weighted."""
+        return _probed_squares(self, weights)
+
+    def _matvec(self, vector: Array) -> Array:
+        return np.asarray(self._matmat(vector))
+
+    def _rmatvec(self, vector: Array) -> Array:
+        return np.asarray(self._rmatmat(vector))
+
+    def _adjoint(self) -> "Operator":
+        return Products(self.shape[::-1], self._rmatmat, self._matmat)
+
+    def _transpose(self) -> "Operator":
+        return self._adjoint()
+
+
+class Products(Operator):
+    """The operator whose product with columns is ``push``, and whose adjoint's is ``pull``."""
+
+    def __init__(
+        self, shape: tuple[int, int], push: Callable[[Array], Array], pull: Callable[[Array], Array]
+    ) -> None:
+        super().__init__(shape)
+        self.push, self.pull = push, pull
+
+    def _matmat(self, columns: Array) -> Array:
+        return self.push(columns[:, None] if columns.ndim == 1 else columns)
+
+    def _rmatmat(self, columns: Array) -> Array:
+        return self.pull(columns[:, None] if columns.ndim == 1 else columns)
+
+
+class Combination(Operator):
+    """A sum of products ``left @ right``, where a vector is a diagonal and None the identity.
+
+    A ``right`` that several terms share, at any depth, is applied once. The terms are ``disjoint``
+    if no two of them fill the same entry.
+    """
+
+    def __init__(self, *terms: tuple[Matrix, Matrix], disjoint: bool = False) -> None:
+        left, right = terms[0]
+        super().__init__(((right if left is None else left).shape[0], right.shape[-1]))
+        self.terms, self.disjoint = terms, disjoint or len(terms) == 1
+
+    @cached_property
+    def _parts(self) -> list[Matrix]:
+        """Every ``right`` below this one, each after those that it is made of."""
+        ordered: dict[int, Matrix] = {}
+        stack = [right for _, right in self.terms]
+        while stack:
+            terms = stack[-1].terms if isinstance(stack[-1], Combination) else ()
+            if waiting := [right for _, right in terms if id(right) not in ordered]:
+                stack += waiting
+            else:
+                part = stack.pop()
+                ordered.setdefault(id(part), part)
+        return list(ordered.values())
+
+    def _matmat(self, columns: Array) -> Array:
+        return self._in_batches(self._forward, columns)
+
+    def _rmatmat(self, columns: Array) -> Array:
+        return self._in_batches(self._backward, columns)
+
+    def _in_batches(self, apply: Callable[[Array], Array], columns: Array) -> Array:
+        if columns.ndim == 1:
+            return apply(columns)
+        stride = max(_BATCH // (1 + sum(part.shape[0] for part in self._parts)), 1)
+        pieces = [apply(columns[:, some]) for some in batches(max(columns.shape[1], 1), stride)]
+        return pieces[0] if len(pieces) == 1 else np.hstack(pieces)
+
+    def _forward(self, columns: Array) -> Array:
+        known: dict[int, Array] = {}
+        for part in (*self._parts, self):
+            if isinstance(part, Combination):
+                first, *rest = (_applied(left, known[id(right)]) for left, right in part.terms)
+                known[id(part)] = sum(rest, first)
+            else:
+                known[id(part)] = _applied(part, columns)
+        return known[id(self)]
+
+    def _backward(self, columns: Array) -> Array:
+        owed, total = {id(self): columns}, None
+        for part in (self, *reversed(self._parts)):
+            own = owed.pop(id(part))
+            if isinstance(part, Combination):
+                for left, right in part.terms:
+                    share = own if left is None else _applied(left.T, own)
+                    owed[id(right)] = owed[id(right)] + share if id(right) in owed else share
+            else:
+                share = _applied(part.T, own)
+                total = share if total is None else total + share
+        return np.asarray(total)
+
+    def squares(self, weights: Array) -> Array:
+        if not self.disjoint:
+            return super().squares(weights)
+        total = np.zeros(self.shape[1])
+        for left, right in self.terms:
+            if left is None or _at_most_one(left, axis=1):
+                total += _squares(right, weights if left is None else _squares(left, weights))
+            elif _at_most_one(right, axis=0):
+                total += _squares(right, _squares(left, weights))
+            else:
+                total += _probed_squares(Combination((left, right)), weights)
+        return total
+
+
+def _applied(matrix: Matrix, columns: Array) -> Array:
+    if matrix is None:
+        return columns
+    if matrix.ndim == 2:
+        return np.asarray(matrix @ columns)
+    return scaled_entries(matrix if columns.ndim == 1 else matrix[:, None], columns)
+
+
+def scaled_entries(factors: Array, entries: Array) -> Array:
+    """Their product, with zero times infinity taken as zero: an unused branch has no effect."""
+    result = factors * entries
+    if not np.isfinite(result.sum()):
+        result[(factors == 0) | (entries == 0)] = 0.0
+    return result
+
+
+def _at_most_one(matrix: Matrix, axis: int) -> bool:
+    """Whether no row (axis 1), or no column, has two non-zeros for a product to add up."""
+    if matrix.ndim == 1 or is_operator(matrix):
+        return bool(matrix.ndim == 1)
+    return bool(np.max((matrix != 0).sum(axis=axis), initial=0) <= 1)
 
 
 def is_operator(matrix: Matrix) -> bool:
@@ -29,7 +171,12 @@ def is_operator(matrix: Matrix) -> bool:
 
 def dense(matrix: Matrix) -> Array:
     if is_operator(matrix):
-        return np.asarray(matrix @ np.eye(matrix.shape[1]))
+        if matrix.shape[0] < matrix.shape[1]:
+            return dense(matrix.T).T
+        result, width = np.empty(matrix.shape), matrix.shape[1]
+        for some in batches(width, max(_BATCH // max(matrix.shape[0], 1), 1)):
+            result[:, some] = matrix @ np.eye(width, len(range(width)[some]), -some.start)
+        return result
     return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
 
 
@@ -57,7 +204,7 @@ def product(left: Matrix, right: Matrix) -> Matrix:
     if is_operator(left) and isinstance(right, np.ndarray):
         return np.asarray(left @ right)
     if is_operator(left) or is_operator(right):
-        return aslinearoperator(left) @ aslinearoperator(right)
+        return Combination((left, right))
     return left @ right
 
 
@@ -65,7 +212,7 @@ def scale_columns(matrix: Matrix, factors: Array) -> Matrix:
     if np.all(factors == 1):
         return matrix
     if is_operator(matrix):
-        return matrix @ aslinearoperator(sparse.diags_array(factors))
+        return Combination((matrix, factors))
     if sparse.issparse(matrix):
         matrix = matrix.tocsr()
         return _with_entries(matrix, matrix.data * factors[matrix.indices])
@@ -77,7 +224,7 @@ def scale_rows(factors: Matrix, matrix: Matrix) -> Matrix:
     if factors.ndim == 2:
         return product(factors, matrix)
     if is_operator(matrix):
-        return aslinearoperator(sparse.diags_array(factors)) @ matrix
+        return Combination((factors, matrix))
     if sparse.issparse(matrix):
         matrix = matrix.tocsr()
         return _with_entries(matrix, matrix.data * np.repeat(factors, np.diff(matrix.indptr)))
@@ -91,7 +238,7 @@ def _with_entries(matrix: Matrix, entries: Array) -> Matrix:
 def take_rows(matrix: Matrix, rows: Array) -> Matrix:
     """Gather rows, going sparse when that spreads a few entries over many rows."""
     if is_operator(matrix):
-        return aslinearoperator(selection(rows, matrix.shape[0])) @ matrix
+        return Combination((selection(rows, matrix.shape[0]), matrix))
     if sparse.issparse(matrix):
         return matrix.tocsr()[rows]
     spreads = rows.size > matrix.shape[0] and rows.size * matrix.shape[1] > SMALL
@@ -110,7 +257,7 @@ def selection(sources: Array, width: int) -> Matrix:
 
 def add(left: Matrix, right: Matrix) -> Matrix:
     if is_operator(left) or is_operator(right):
-        return aslinearoperator(left) + aslinearoperator(right)
+        return Combination((None, left), (None, right))
     return left + right
 
 
@@ -141,14 +288,11 @@ def _as_sparse(block: Matrix) -> Matrix:
 def _join_operators(blocks: Sequence[Matrix], axis: int) -> Matrix:
     if len(blocks) == 1:
         return blocks[0]
-    if axis == 0:
-        return _join_operators([block.T for block in blocks], 1).T
-    edges = np.cumsum([0, *(block.shape[1] for block in blocks)])
-    parts = [
-        aslinearoperator(block) @ aslinearoperator(selection(np.arange(a, b), edges[-1]))
-        for block, a, b in zip(blocks, edges, edges[1:], strict=False)
-    ]
-    return sum(parts[1:], parts[0])
+    edges = np.cumsum([0, *(block.shape[axis] for block in blocks)])
+    places = (selection(np.arange(a, b), edges[-1]) for a, b in pairwise(edges))
+    pairs = zip(blocks, places, strict=True)
+    terms = ((block, place) if axis else (place.T, block) for block, place in pairs)
+    return Combination(*terms, disjoint=True)
 
 
 def random_signs(seed: int, count: int, size: int) -> Array:
@@ -161,14 +305,44 @@ def batches(count: int, stride: int) -> list[slice]:
 
 
 def column_squares(matrix: Matrix) -> Array:
-    """Each column's sum of squares; estimated from random signs for an operator."""
+    """Each column's sum of squares; estimated only for a large operator of unknown structure."""
     if is_operator(matrix):
-        signs = random_signs(0, _COLUMN_PROBES, matrix.shape[0])
-        return np.asarray(np.mean(times(matrix.T, signs) ** 2, axis=0))
+        return _squares(matrix, np.ones(matrix.shape[0]))
     if sparse.issparse(matrix):
         matrix = matrix.tocsr()
         return np.bincount(matrix.indices, matrix.data**2, matrix.shape[1])
     return np.asarray(np.einsum("ij,ij->j", matrix, matrix))
+
+
+def _squares(matrix: Matrix, weights: Array) -> Array:
+    if is_operator(matrix):
+        known = isinstance(matrix, Operator)
+        return np.asarray(matrix.squares(weights) if known else _probed_squares(matrix, weights))
+    if matrix.ndim == 1:
+        return scaled_entries(weights, matrix**2)
+    if sparse.issparse(matrix):
+        return np.asarray(matrix.power(2).T @ weights)
+    return np.asarray(np.einsum("i,ij,ij->j", weights, matrix, matrix))
+
+
+def _probed_squares(matrix: Matrix, weights: Array) -> Array:
+    """Exact for a short or narrow operator. Otherwise rows are added in groups, with random signs.
+
+    That is exact for a column with one non-zero in each group, as under a short blur. For a full
+    one the standard error is 9%.
+    """
+    rows, width = matrix.shape
+    stride, total = max(_BATCH // max(rows, width, 1), 1), np.zeros(width)
+    if width <= min(rows, _EXACT_SIDE):
+        for some in batches(width, stride):
+            total[some] = weights @ (matrix @ np.eye(width, len(total[some]), -some.start)) ** 2
+        return total
+    count = rows if rows <= _EXACT_SIDE else _ROW_GROUPS
+    signed, groups = np.sqrt(weights) * random_signs(0, 1, rows)[0], np.arange(rows) % max(count, 1)
+    for some in batches(count, stride):
+        probes = signed[:, None] * (groups[:, None] == np.arange(count)[some])
+        total += np.sum((matrix.T @ probes) ** 2, axis=1)
+    return total
 
 
 def is_finite(matrix: Matrix) -> bool:
