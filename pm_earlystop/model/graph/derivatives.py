@@ -1,37 +1,25 @@
-"""How each kind of operation carries Jacobian blocks from its inputs to its outputs."""
+"""Values that carry Jacobian blocks, and the products of blocks that every rule is made of.
+
+A block is dense or sparse while it is small, and an operator once it is not.
+"""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
 from enum import IntEnum
-from functools import cache
 from typing import Any
 
 import numpy as np
-import pytensor.tensor as pt
-from pytensor import scalar as ps
-from pytensor.compile.ops import TypeCastingOp
-from pytensor.gradient import NullTypeGradError, pushforward
-from pytensor.graph.op import HasInnerGraph
-from pytensor.raise_op import CheckAndRaise
-from pytensor.sparse import math as sparse_math
-from pytensor.tensor import basic, extra_ops, subtensor
-from pytensor.tensor.elemwise import DimShuffle, Elemwise
-from pytensor.tensor.math import Max, Min, Sum
-from pytensor.tensor.reshape import JoinDims, SplitDims
-from pytensor.tensor.shape import Reshape, SpecifyShape
-from pytensor.tensor.sort import SortOp
 from scipy import sparse
 
 from ...core.errors import ModelError
 from ...core.linalg import matrices
-from ...core.linalg.matrices import Array, Matrix
-from ...core.memory import require_memory
-from .tape import Step, Tape
+from ...core.linalg.matrices import Array, Combination, Matrix, is_operator
 
 DENSE_LIMIT = 200_000_000  # Most entries of a dense Jacobian block: 1.6 GB.
-_DENSE_PRODUCT = 4_000_000  # Up to this many, a batched product beats building a sparse matrix.
-_SPARSE_COPIES = 5  # Numbers held for each entry of that matrix, while it is built.
+_COPIES = 5  # Of a block that a rule may hold at once, so operators take over this much sooner.
 
+type Blocks = dict[Hashable, Matrix]
 type Local = Callable[[Matrix], Matrix]
 """Multiplication by the derivative of an output in one input."""
 
@@ -44,75 +32,15 @@ class Order(IntEnum):
     KINKED = 2
 
 
-_RESHAPING = (Reshape, SpecifyShape, JoinDims, SplitDims, TypeCastingOp)
-_SAME_ENTRIES = (*_RESHAPING, CheckAndRaise, basic.TensorFromScalar, basic.ScalarFromTensor)
-_PICKING = (subtensor.Subtensor, subtensor.AdvancedSubtensor, basic.Split, basic.ExtractDiag)
-_REARRANGING = (*_PICKING, DimShuffle, basic.Alloc, basic.Join, basic.MakeVector, extra_ops.Repeat)
-_UPDATING = (subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor)
-_KINKS = (ps.Abs, ps.Maximum, ps.Minimum, ps.Clip, ps.Sign, ps.Floor, ps.Ceil, ps.Trunc, ps.Mod)
-_SUMS = (ps.Add, ps.Sub, ps.Neg, ps.Identity, ps.Cast, ps.Second, ps.Switch)
+@dataclass
+class Dual:
+    """A value with the Jacobian of its flattened entries in each seeded input."""
 
-
-def order_of(step: Step, active: list[int]) -> Order:
-    """How the outputs of ``step`` depend on its ``active`` inputs."""
-    op = step.op
-    scalar = op.scalar_op if isinstance(op, Elemwise) else None
-    if not active:
-        return Order.AFFINE
-    if isinstance(scalar, _KINKS) or "Round" in type(scalar).__name__:
-        return Order.KINKED
-    if isinstance(op, Max | Min | SortOp | HasInnerGraph):
-        return Order.KINKED
-    if isinstance(scalar, ps.Mul) or step.is_matmul or _is_sparse_product(op):
-        return Order.AFFINE if len(active) == 1 else Order.SMOOTH
-    summed = isinstance(scalar, _SUMS) or isinstance(op, Sum) or _is_cumsum(op)
-    moved = isinstance(op, (*_SAME_ENTRIES, *_REARRANGING, *_UPDATING))
-    divided = isinstance(scalar, ps.TrueDiv) and active == [0]
-    linear = summed or moved or divided or hasattr(op, "operator")
-    return Order.AFFINE if linear else Order.SMOOTH
-
-
-def _is_sparse_product(op: Any) -> bool:
-    return isinstance(op, sparse_math.Dot | sparse_math.StructuredDot)
-
-
-def _is_cumsum(op: Any) -> bool:
-    return isinstance(op, extra_ops.CumOp) and op.mode == "add"
-
-
-def local_derivative(
-    step: Step, values: list[Any], i: int, index: int, result: Any
-) -> Local | None:
-    """The derivative of output ``index`` in input ``i``, or None where that is zero."""
-    op = step.op
-    if isinstance(op, Elemwise):
-        return _elementwise(step, values, i, result)
-    in_order = isinstance(op, DimShuffle) and list(op.shuffle) == sorted(op.shuffle)
-    sum_of_one = isinstance(op, Sum) and not np.ndim(values[0])
-    if in_order or sum_of_one or isinstance(op, _SAME_ENTRIES):
-        return (lambda block: block) if i == 0 else None
-    if isinstance(op, _REARRANGING) or (isinstance(op, _UPDATING) and op.set_instead_of_inc):
-        return _gathering(_sources(step, values, i, index))
-    if isinstance(op, _UPDATING):
-        return (lambda block: block) if i == 0 else _scattering(step, values)
-    if step.is_matmul or _is_sparse_product(op):
-        return _product(values[0], values[1], i)
-    if hasattr(op, "operator"):
-        return _by_matrix(op.operator(np.shape(values[0])))
-    if isinstance(op, Sum):
-        kept = np.sum(np.empty(np.shape(values[0]), bool), axis=op.axis, keepdims=True).shape
-        targets = np.broadcast_to(np.arange(np.size(result)).reshape(kept), np.shape(values[0]))
-        return _by_matrix(matrices.selection(targets.ravel(), np.size(result)).T)
-    if _is_cumsum(op):
-        layout = (-1,) if op.axis is None else np.shape(values[0])
-        axis = (op.axis or 0) % len(layout)
-        return lambda b: np.cumsum(_dense(b).reshape(*layout, b.shape[1]), axis).reshape(b.shape)
-    return _by_pushforward(step, values, i, index)
-
-
-def _dense(block: Matrix) -> Array:
-    check_dense_size(*block.shape)
-    return matrices.dense(block)
+    value: Any
+    blocks: Blocks = field(default_factory=dict)
+    order: Order = Order.AFFINE
+    ragged: bool = False
+    """Whether even its shape may depend on the seeds, as after ``x[x > 0]``."""
 
 
 def check_dense_size(rows: int, columns: int) -> None:
@@ -125,166 +53,86 @@ def check_dense_size(rows: int, columns: int) -> None:
         )
 
 
-def _by_matrix(matrix: Matrix) -> Local:
-    return lambda block: matrices.product(matrix, block)
+def is_large(entries: float) -> bool:
+    """Whether a block with this many entries should be an operator."""
+    return entries * _COPIES > DENSE_LIMIT
 
 
-def _gathering(sources: Array) -> Local:
-    def gather(block: Matrix) -> Matrix:
-        if sources.min(initial=0) >= 0:
-            return matrices.take_rows(block, sources)
-        taken = matrices.take_rows(block, np.maximum(sources, 0))
-        return _scaled((sources >= 0).astype(float), taken)
-
-    return gather
+def stored(matrix: Matrix) -> int:
+    """The number of entries that ``matrix`` holds."""
+    return 0 if is_operator(matrix) else matrix.size
 
 
-def _sources(step: Step, values: list[Any], i: int, index: int) -> Array:
-    """For each entry of the output, the entry of input ``i`` that it copies, or -1."""
-    labels = [
-        np.zeros(np.shape(value)) if getattr(v.type, "dtype", "").startswith("float") else value
-        for v, value in zip(step.node.inputs, values, strict=True)
-    ]
-    labels[i] = np.arange(1.0, np.size(values[i]) + 1).reshape(np.shape(values[i]))
-    if isinstance(step.op, _UPDATING):
-        labels[1 - i] = np.zeros(np.shape(values[1 - i]))
-    return np.asarray(step.run(*labels)[index]).astype(np.intp).ravel() - 1
+def multiplied(matrix: Matrix, block: Matrix) -> Matrix:
+    """Their product, left as an operator where it would be large, and larger than they are."""
+    entries = matrix.shape[0] * block.shape[1]
+    if is_large(entries) and not is_operator(block):
+        if sparse.issparse(matrix) and sparse.issparse(block):
+            entries = min(entries, np.diff(block.tocsr().indptr)[matrix.tocsr().indices].sum())
+        elif sparse.issparse(matrix) and np.count_nonzero(block) <= len(block):
+            return multiplied(matrix, sparse.csr_array(block))
+        elif is_operator(matrix) and sparse.issparse(block):
+            entries = 0
+        if is_large(entries) and entries > stored(matrix) + stored(block):
+            return Combination((matrix, block))
+    return matrices.product(matrix, block)
 
 
-def _scattering(step: Step, values: list[Any]) -> Local:
-    if "reader" not in step.cache:
-        plain = isinstance(step.op, subtensor.IncSubtensor)
-        kind = subtensor.Subtensor if plain else subtensor.AdvancedSubtensor
-        whole, _, *indices = step.node.inputs
-        step.cache["reader"] = Step(kind(step.op.idx_list).make_node(whole, *indices))
-    labels = np.arange(float(np.size(values[0]))).reshape(np.shape(values[0]))
-    targets = np.asarray(step.cache["reader"].run(labels, *values[2:])[0]).astype(np.intp)
-    sources = _spread(np.shape(values[1]), targets.shape)
-    entries = (np.ones(targets.size), (targets.ravel(), sources))
-    return _by_matrix(sparse.csr_array(entries, shape=(labels.size, np.size(values[1]))))
+def by_matrix(matrix: Matrix) -> Local:
+    return lambda block: multiplied(matrix, block)
 
 
-def _spread(small: tuple[int, ...], large: tuple[int, ...]) -> Array:
-    return np.full(large, np.arange(math.prod(small)).reshape(small)).ravel()
+def by_products(operator: Matrix) -> Local:
+    """Multiplication by an operator of ours, which gives a matrix unless that would be large."""
+
+    def local(block: Matrix) -> Matrix:
+        if is_operator(block) or is_large(max(operator.shape) * block.shape[1]):
+            return Combination((operator, block))
+        return operator @ matrices.dense(block)
+
+    return local
 
 
-def _scaled(factors: Array, block: Matrix) -> Matrix:
+def gathered(block: Matrix, sources: Array) -> Matrix:
+    """The rows ``sources`` of ``block``, with zeros where a source is negative."""
+    rows = block.shape[0]
+    if is_operator(block) or (sources.size > rows and is_large(sources.size * block.shape[1])):
+        return multiplied(matrices.selection(sources, rows), block)
+    if sources.min(initial=0) >= 0:
+        return matrices.take_rows(block, sources)
+    if sparse.issparse(block):
+        return matrices.selection(sources, rows) @ block
+    padded = np.concatenate([block, np.zeros((1, block.shape[1]))])
+    return matrices.take_rows(padded, sources % (rows + 1))
+
+
+def scaled(factors: Array, block: Matrix) -> Matrix:
     """Scale rows, with zero times infinity taken as zero: an unused branch has no effect."""
+    if isinstance(block, np.ndarray):
+        return matrices.scaled_entries(factors[:, None], block)
     result = matrices.scale_rows(factors, block)
-    if isinstance(result, np.ndarray):
-        if not np.isfinite(result.sum()):
-            result[(factors == 0)[:, None] | (block == 0)] = 0.0
-    elif sparse.issparse(result) and not np.isfinite(result.data.sum()):
+    if sparse.issparse(result) and not np.isfinite(result.data.sum()):
         unused = np.repeat(factors == 0, np.diff(result.indptr)) | (block.tocsr().data == 0)
         result.data[unused] = 0.0
     return result
 
 
-def _elementwise(step: Step, values: list[Any], i: int, result: Any) -> Local | None:
-    layout = np.shape(result)
-    if i == 0 and isinstance(step.op.scalar_op, (ps.Second, ps.Switch)):
-        return None
-    factors = _partial(step, values, i)
-
-    def local(block: Matrix) -> Matrix:
-        if np.shape(values[i]) != layout:
-            block = matrices.take_rows(block, _spread(np.shape(values[i]), layout))
-        if factors is None:
-            return block
-        whole = factors if np.shape(factors) == layout else np.full(layout, factors, float)
-        return _scaled(np.ravel(whole).astype(float, copy=False), block)
-
-    return local
+def spread(small: tuple[int, ...], large: tuple[int, ...]) -> Array:
+    """For each entry of an array broadcast from shape ``small``, the entry that it copies."""
+    return np.full(large, np.arange(math.prod(small)).reshape(small)).ravel()
 
 
-def _partial(step: Step, values: list[Any], i: int) -> Any:
-    """The derivative in input ``i``; None stands for one."""
-    scalar = step.op.scalar_op
-    if isinstance(scalar, ps.Neg) or (isinstance(scalar, ps.Sub) and i == 1):
-        return -1.0
-    if isinstance(scalar, ps.Switch):
-        return (values[0] != 0) == (i == 1)
-    if isinstance(scalar, _SUMS):
-        return None
-    if isinstance(scalar, ps.Mul):
-        others = values[:i] + values[i + 1 :]
-        return others[0] if len(others) == 1 else np.prod(np.broadcast_arrays(*others), axis=0)
-    if isinstance(scalar, ps.TrueDiv):
-        return 1 / np.asarray(values[1], float) if i == 0 else -values[0] / values[1] ** 2
-    spread = np.broadcast_arrays(*values)
-    flat = [each.astype(float).ravel() for each in spread]
-    return _partial_tape(scalar, len(values), i).run(*flat)[0].reshape(spread[0].shape)
+def summed(terms: Iterable[tuple[Local | None, Blocks]]) -> Blocks:
+    """The chain rule: each input's blocks times the derivative in it, where that is not zero."""
+    total: Blocks = {}
+    for local, blocks in terms:
+        if local is not None:
+            for key, block in blocks.items():
+                moved = local(block)
+                total[key] = matrices.add(total[key], moved) if key in total else moved
+    return total
 
 
-@cache
-def _partial_tape(scalar: Any, count: int, i: int) -> Tape:
-    inputs = [pt.dvector() for _ in range(count)]
-    try:
-        partial = pt.grad(Elemwise(scalar)(*inputs).sum(), inputs[i], disconnected_inputs="ignore")
-    except (NotImplementedError, NullTypeGradError) as error:
-        raise _no_gradient(scalar) from error
-    return Tape([partial], inputs)
-
-
-def _no_gradient(op: Any) -> ModelError:
-    return ModelError(
-        f"The operation {op} has no gradient, and the model's parameters pass through it. "
-        "Give it one, or fix those parameters with held={...}."
-    )
-
-
-def _product(left: Any, right: Any, i: int) -> Local:
-    left = left[None, :] if left.ndim == 1 else left
-    right = right[:, None] if right.ndim == 1 else right
-    if left.ndim == 2 and right.ndim == 2:
-        (rows, _), (_, columns) = left.shape, right.shape
-        if i == 1 and columns == 1:
-            return _by_matrix(left if sparse.issparse(left) else np.asarray(left, float))
-        if i == 0 and rows == 1:
-            return _by_matrix(right.T if sparse.issparse(right) else np.asarray(right.T, float))
-        if sparse.issparse(left):
-            return _by_matrix(sparse.kron(left, sparse.eye_array(columns), format="csr"))
-    left, right = matrices.dense(left), matrices.dense(right)
-
-    def local(block: Matrix) -> Matrix:
-        own, width = (left, right)[i], block.shape[1]
-        shapes = (*left.shape[:-1], 1), (*right.shape[:-2], 1, right.shape[-1])
-        count = np.prod(np.broadcast_shapes(*shapes))
-        if isinstance(block, np.ndarray) and count * width <= _DENSE_PRODUCT:
-            tangents = block.T.reshape(width, *own.shape)
-            return (tangents @ right if i == 0 else left @ tangents).reshape(width, -1).T
-        remedy = "Use fewer rows, or write the product with pes.linear_map."
-        require_memory(_SPARSE_COPIES * count * left.shape[-1], "This product's derivative", remedy)
-        labels = np.arange(own.size).reshape(own.shape)
-        pair = (labels, right) if i == 0 else (left, labels)
-        spread = np.broadcast_arrays(pair[0][..., :, None, :], pair[1].mT[..., None, :, :])
-        pointers = np.arange(0, spread[0].size + 1, left.shape[-1])
-        entries = (spread[1 - i].ravel().astype(float), spread[i].ravel(), pointers)
-        return matrices.product(sparse.csr_array(entries, shape=(count, own.size)), block)
-
-    return local
-
-
-def _by_pushforward(step: Step, values: list[Any], i: int, index: int) -> Local:
-    """Any other operation, through PyTensor's own derivative, a column at a time."""
-    if (i, index) not in step.cache:
-        inputs = [each.type() for each in step.node.inputs]
-        tangent = inputs[i].type()
-        output = step.op.make_node(*inputs).outputs[index]
-        try:
-            moved = pushforward(output, inputs[i], tangent, disconnected_outputs="ignore")
-        except (NotImplementedError, NullTypeGradError) as error:
-            raise _no_gradient(step.op) from error
-        step.cache[i, index] = Tape([moved], [*inputs, tangent])
-    tape = step.cache[i, index]
-
-    def columns(tangents: Iterable[Array]) -> Array:
-        layout = np.shape(values[i])
-        return np.stack([np.ravel(tape.run(*values, t.reshape(layout))[0]) for t in tangents], 1)
-
-    def local(block: Matrix) -> Matrix:
-        if block.shape[1] <= block.shape[0]:
-            return columns(np.ascontiguousarray(_dense(block).T))
-        return matrices.product(columns(np.eye(block.shape[0])), block)
-
-    return local
+def zeros(rows: int, columns: int) -> Matrix:
+    small = rows * columns <= matrices.SMALL
+    return np.zeros((rows, columns)) if small else sparse.csr_array((rows, columns))

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...core.linalg.matrices import Array, Matrix
-from .derivatives import Order, check_dense_size
-from .duals import Dual
+from .derivatives import Dual, Order, check_dense_size
 from .slopes import slopes_along
 from .tape import Tape
 
@@ -16,8 +15,7 @@ def by_differences(tape: Tape, duals: Mapping[Any, Dual]) -> list[Dual]:
     """`linearize` by central differences: blocks are dense, and left out where they are zero."""
     seeds = list(duals.values())
     point = [each.value for each in seeds]
-    used = {*tape.outputs, *(each for node, _ in tape.steps for each in node.inputs)}
-    moving = {i: seeds[i].blocks for i, variable in enumerate(duals) if variable in used}
+    moving = {i: seeds[i].blocks for i, variable in enumerate(duals) if variable in tape.needed}
 
     def function(*values: Any) -> list[Any]:
         return tape(dict(zip(duals, values, strict=True)))

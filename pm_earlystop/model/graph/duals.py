@@ -1,41 +1,51 @@
 """Carrying Jacobians forward along a tape: a block a seeded input, sparse where indexing is."""
 
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from pytensor import scalar as ps
+from pytensor.scan.op import Scan
+from pytensor.sparse.type import SparseTensorType
+from pytensor.tensor.basic import ARange, Nonzero
+from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
+from pytensor.tensor.extra_ops import Unique
 from pytensor.tensor.shape import Shape, Shape_i
-from scipy import sparse
 
 from ...core.linalg import matrices
 from ...core.linalg.matrices import Matrix
-from .derivatives import Order, local_derivative, order_of
-from .tape import Step, Tape
+from .derivatives import Blocks, Dual, Order, zeros
+from .differences import by_differences
+from .rules import generic, scans
+from .rules.table import inlined, rule_for
+from .steps import Step, dtype_of, is_real, widened
+from .tape import Choice, Nested, Tape
+
+__all__ = ["Dual", "block_of", "linearize"]
 
 
-@dataclass
-class Dual:
-    """A value with the Jacobian of its flattened entries in each seeded input."""
-
-    value: Any
-    blocks: dict[Hashable, Matrix] = field(default_factory=dict)
-    order: Order = Order.AFFINE
+class _NoBlocks(Exception):
+    """A value on the tape is complex or sparse, so its entries are not the rows of a block."""
 
 
+@np.errstate(all="ignore")
 def linearize(tape: Tape, duals: Mapping[Any, Dual]) -> list[Dual]:
     """The tape's outputs, with their Jacobians in whatever seeds ``duals``."""
     known = {key: Dual(value) for key, value in tape.constants.items()}
     known.update(duals)
+    known.update(
+        (v, replace(duals[v], value=widened(duals[v].value))) for v in tape.narrow if v in duals
+    )
     for node, step in tape.steps:
         inputs = [known[each] for each in node.inputs]
         if not any(each.blocks or each.order for each in inputs):
             results = [Dual(value) for value in step.run(*(each.value for each in inputs))]
-        elif step.inner is not None:
-            results = linearize(step.inner, dict(zip(step.inner.inputs, inputs, strict=True)))
         else:
-            results = _push(step, inputs)
+            try:
+                results = _push(step, inputs, [each in tape.flowing for each in node.outputs])
+            except _NoBlocks:
+                return by_differences(tape, duals)
         known.update(zip(node.outputs, results, strict=True))
         for each in node.inputs:
             if tape.last_use[each] is node and each not in tape.outputs:
@@ -43,39 +53,110 @@ def linearize(tape: Tape, duals: Mapping[Any, Dual]) -> list[Dual]:
     return [known[each] for each in tape.outputs]
 
 
-def _push(step: Step, inputs: list[Dual]) -> list[Dual]:
+def _push(step: Step, inputs: list[Dual], needed: list[bool]) -> list[Dual]:
     """Run ``step`` on inputs of which at least one depends on the seeds."""
-    op, values = step.op, [each.value for each in inputs]
+    op = step.op
+    if isinstance(step, Choice):
+        return _chosen(step, inputs[0], inputs[1:])
+    if isinstance(step, Nested) and (inner := inlined(step)):
+        return linearize(inner, dict(zip(inner.inputs, inputs, strict=True)))
+    values = [each.value for each in inputs]
     results = step.run(*values)
-    if isinstance(op, (Shape, Shape_i)):
-        return [Dual(results[0])]
-    active = [i for i, each in enumerate(inputs) if each.blocks]
-    inherited = max(each.order for each in inputs)
-    if (own := step.cache.get(("order", *active))) is None:
-        own = step.cache["order", *active] = order_of(step, active)
+    scalar = op.scalar_op if isinstance(op, Elemwise) else None
+    if isinstance(op, Shape | Shape_i):
+        return [_shape_of(inputs[0], results[0])]
+    if isinstance(scalar, ps.Second):
+        inputs = [_shape_of(inputs[0], values[0]), inputs[1]]
+    inherited, ragged = max(each.order for each in inputs), _is_ragged(step, inputs)
+    active = {i: each.blocks for i, each in enumerate(inputs) if each.blocks}
+    if isinstance(scalar, ps.EQ | ps.NEQ):
+        return [Dual(results[0], {}, _equality_order(*inputs), ragged)]
+    if isinstance(scalar, ps.Switch) and 0 in active:
+        inherited = max(inherited, _equality_order(inputs[0], Dual(np.zeros(()))))
+    if "real" not in step.cache:
+        step.cache["real"] = _real_outputs(step)
+    wanted = [index for index in step.cache["real"] if needed[index]] if active else []
+    carried = _carried(step, inputs, active, results, wanted) if wanted else {}
+    # Whatever is not real can only jump. What is read only for its shape needs no blocks.
+    other = Order.KINKED if active else Order.AFFINE
     outputs = []
-    for index, (result, variable) in enumerate(zip(results, step.node.outputs, strict=True)):
-        if not getattr(variable.type, "dtype", "").startswith("float"):
-            # Exact equality holds almost nowhere, so it bends nothing.
-            rare = isinstance(getattr(op, "scalar_op", None), ps.EQ | ps.NEQ)
-            outputs.append(Dual(result, {}, Order.AFFINE if rare else Order.KINKED))
-            continue
-        blocks: dict[Hashable, Matrix] = {}
-        for i in active:
-            local = local_derivative(step, values, i, index, result)
-            for key, block in inputs[i].blocks.items() if local else ():
-                moved = local(block)  # type: ignore[misc]
-                blocks[key] = matrices.add(blocks[key], moved) if key in blocks else moved
-        outputs.append(Dual(result, blocks, max(inherited, own)))
+    for index, result in enumerate(results):
+        blocks, own = carried.get(index, ({}, other))
+        outputs.append(Dual(result, blocks, max(inherited, own, Order(2 * ragged)), ragged))
     return outputs
+
+
+def _real_outputs(step: Step) -> list[int]:
+    outputs = step.node.outputs
+    if any(isinstance(v.type, SparseTensorType) or "complex" in dtype_of(v) for v in outputs):
+        raise _NoBlocks
+    return [index for index, each in enumerate(outputs) if is_real(each)]
+
+
+def _carried(
+    step: Step,
+    inputs: list[Dual],
+    active: dict[int, Blocks],
+    results: Sequence[Any],
+    wanted: list[int],
+) -> dict[int, tuple[Blocks, Order]]:
+    if rule := rule_for(step):
+        values, order = [each.value for each in inputs], rule.order_in(active)
+        return {k: (rule.carry(step, values, active, k, results[k]), order) for k in wanted}
+    if isinstance(step, Nested) and isinstance(step.op, Scan):
+        if carried := scans.push(step, inputs, results, linearize):
+            return {k: carried[k] for k in wanted}
+        carried = generic.push(step, inputs, results, wanted, linearize)
+        return {k: (blocks, Order.KINKED) for k, (blocks, _) in carried.items()}
+    return generic.push(step, inputs, results, wanted, linearize)
+
+
+def _chosen(step: Choice, condition: Dual, sources: list[Dual]) -> list[Dual]:
+    branch = step.branch(condition.value)
+    outputs = linearize(branch, dict(zip(branch.inputs, sources, strict=True)))
+    if _equality_order(condition, Dual(np.zeros(()))) == Order.AFFINE:
+        return outputs
+    shapes = (each.type.shape for each in step.node.outputs)
+    pairs = zip(outputs, shapes, strict=True)
+    return [Dual(each.value, each.blocks, Order.KINKED, None in shape) for each, shape in pairs]
+
+
+def _shape_of(dual: Dual, value: Any) -> Dual:
+    """A ``value`` that takes nothing from ``dual`` but its shape."""
+    return Dual(value, {}, Order.KINKED, True) if dual.ragged else Dual(value)
+
+
+def _is_ragged(step: Step, inputs: list[Dual]) -> bool:
+    if any(each.ragged for each in inputs):
+        return True
+    if isinstance(step.op, Elemwise | DimShuffle | CAReduce):
+        return False
+    pairs = zip(inputs, step.node.inputs, strict=True)
+    indexed = any(each.order and not is_real(variable) for each, variable in pairs)
+    open_ended = indexed or isinstance(step.op, Nonzero | Unique | ARange | Scan)
+    if isinstance(step.op, Scan) and not step.op.info.as_while:
+        open_ended = indexed
+    return open_ended and any(None in getattr(v.type, "shape", ()) for v in step.node.outputs)
+
+
+def _equality_order(left: Dual, right: Dual) -> Order:
+    """Smooth values are equal almost nowhere, so their equality bends nothing, except there."""
+    if Order.KINKED in (left.order, right.order):
+        return Order.KINKED
+    equal = np.asarray(left.value == right.value)
+    for key in {**left.blocks, **right.blocks} if equal.any() else ():
+        width = {**left.blocks, **right.blocks}[key].shape[1]
+        direction = np.random.default_rng(0).uniform(1, 2, width)
+        one, other = (
+            np.reshape(d.blocks[key] @ direction, np.shape(d.value)) if key in d.blocks else 0.0
+            for d in (left, right)
+        )
+        if np.any(equal & (np.abs(one - other) > 0)):
+            return Order.KINKED
+    return Order.AFFINE
 
 
 def block_of(duals: list[Dual], name: str, width: int) -> Matrix:
     """One variable's Jacobian block over several outputs."""
-    parts = [d.blocks[name] if name in d.blocks else _zeros(np.size(d.value), width) for d in duals]
+    parts = [d.blocks[name] if name in d.blocks else zeros(np.size(d.value), width) for d in duals]
     return parts[0] if len(parts) == 1 else matrices.join(parts, 0)
-
-
-def _zeros(rows: int, columns: int) -> Matrix:
-    small = rows * columns <= matrices.SMALL
-    return np.zeros((rows, columns)) if small else sparse.csr_array((rows, columns))

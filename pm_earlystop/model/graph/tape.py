@@ -1,102 +1,33 @@
 """Evaluating a PyTensor graph with NumPy and without compiling.
 
 Compiling takes seconds, far longer than most fits. A tape runs each node's own Python
-implementation.
+implementation, and computes in double precision where the graph says single.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from copy import copy
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-import pytensor
-from pymc.logprob.utils import CheckParameterValue
+from pymc.logprob.utils import ParameterValueError
 from pytensor import scalar as ps
 from pytensor.compile import SharedVariable
 from pytensor.compile.builders import OpFromGraph
+from pytensor.conditional.op import IfElse
 from pytensor.graph.basic import Apply, Constant, Variable
-from pytensor.graph.op import HasInnerGraph
-from pytensor.graph.traversal import toposort
+from pytensor.graph.traversal import ancestors, toposort, walk
+from pytensor.scan.op import Scan
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
-from pytensor.tensor.math import Dot, Sum
-from pytensor.tensor.utils import import_func_from_string
-from scipy import special
+from pytensor.tensor.math import Dot
 
 from ...core.linalg.matrices import Array
+from .loops import ScanLayout, on_vectors, run_scalar_graph
+from .steps import NARROW, Run, Step, batched, compiled, dtype_of, read_for_value, widened
 
-_FAST: dict[type, Callable[..., Any]] = {
-    ps.Second: lambda like, value: np.full(np.broadcast_shapes(like.shape, value.shape), value),
-    ps.Softplus: lambda x: np.logaddexp(0.0, x),
-    ps.Identity: lambda x: x,
-    ps.Clip: np.clip,
-    ps.TriGamma: lambda x: special.zeta(2, x),
-    ps.Log1mexp: lambda x: np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
-}
-"""Scalar operations that PyTensor would otherwise run in a Python loop."""
-
-
-def _numpy_function(op: Elemwise, node: Apply[Any]) -> Callable[..., Any] | None:
-    """The function behind ``op``, where calling it directly gives the same type of result."""
-    spec = getattr(op.scalar_op, "nfunc_spec", None)
-    doubles = all(each.type.dtype == "float64" for each in (*node.inputs, *node.outputs))
-    usable = spec and doubles and spec[1:] == (len(node.inputs), 1)
-    return import_func_from_string(spec[0]) if spec and usable else None
-
-
-class Step:
-    """One node, ready to run."""
-
-    def __init__(self, node: Apply[Any]) -> None:
-        self.node, self.op = node, node.op
-        if isinstance(self.op, Blockwise) and self.op.batch_ndim(node) == 0:
-            self.op = self.op.core_op
-            self.node = self.op.make_node(*node.inputs)
-        self.cache: dict[Any, Any] = {}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Step, (self.node,)
-
-    @cached_property
-    def inner(self) -> "Tape | None":
-        if isinstance(self.op, OpFromGraph):
-            return Tape(self.op.inner_outputs, self.op.inner_inputs)
-        return None
-
-    @cached_property
-    def is_matmul(self) -> bool:
-        return isinstance(getattr(self.op, "core_op", self.op), Dot)
-
-    @cached_property
-    def run(self) -> Callable[..., Sequence[Any]]:
-        op, node = self.op, self.node
-        if self.inner is not None:
-            return self.inner.run
-        if self.is_matmul:
-            return lambda left, right: [left @ right]
-        if isinstance(op, Elemwise) and type(op.scalar_op) in _FAST:
-            return lambda *values: [np.asarray(_FAST[type(op.scalar_op)](*values))]
-        if isinstance(op, Elemwise) and (function := _numpy_function(op, node)):
-            return lambda *values: [np.asarray(function(*values))]
-        if isinstance(op, Sum) and node.inputs[0].type.ndim == 0:
-            # PyMC's CAR density sums a scalar over axis 0, and counts on a rewrite to drop that.
-            return lambda value: [value]
-        if isinstance(op, CheckParameterValue):
-            return lambda x, *valid: [x if all(valid) else np.full_like(x, -np.inf, float)]
-        if isinstance(op, HasInnerGraph):
-            # A Scan has no implementation short of compiling its body.
-            inputs = [each.type() for each in node.inputs]
-            outputs = op.make_node(*inputs).outputs
-            return pytensor.function(inputs, outputs, on_unused_input="ignore")
-        if isinstance(op, Elemwise | Blockwise):
-            op.prepare_node(node, None, None, "py")
-
-        def perform(*values: Any) -> list[Any]:
-            storage: list[list[Any]] = [[None] for _ in node.outputs]
-            op.perform(node, list(values), storage)
-            return [cell[0] for cell in storage]
-
-        return perform
+_INTERPRETED_NODES = 300_000  # Running this many takes about as long as compiling a Scan.
 
 
 class Tape:
@@ -105,36 +36,67 @@ class Tape:
     def __init__(self, outputs: Sequence[Variable[Any, Any]], inputs: Iterable[Any] = ()) -> None:
         self.outputs, self.inputs = list(outputs), list(inputs)
         self.constants: dict[Any, Any] = {}
+        nodes = list(toposort(self.outputs, blockers=self.inputs))
+        if any(isinstance(node.op, IfElse) for node in nodes):
+            self._lay_out(_lazily(nodes, self.outputs, self.inputs))
+        else:
+            self._lay_out((node, _step(node)) for node in nodes)
+
+    @np.errstate(all="ignore")
+    def _lay_out(self, steps: Iterable[tuple[Any, Step]]) -> None:
+        """Keep the steps that depend on the inputs, and run the others now."""
         self.steps: list[tuple[Apply[Any], Step]] = []
         varying = set(self.inputs)
-        for node in toposort(self.outputs, blockers=self.inputs):
+        for node, step in steps:
             fixed = [each for each in node.inputs if each not in varying]
             self._fix(fixed)
             if len(fixed) < len(node.inputs):
                 varying.update(node.outputs)
-                self.steps.append((node, Step(node)))
+                self.steps.append((node, step))
             else:
-                values = Step(node).run(*(self.constants[each] for each in node.inputs))
+                values = step.run(*(self.constants[each] for each in node.inputs))
                 self.constants.update(zip(node.outputs, values, strict=True))
         self._fix(each for each in self.outputs if each not in varying)
-        needed = {*self.outputs, *(each for node, _ in self.steps for each in node.inputs)}
-        self.constants = {key: value for key, value in self.constants.items() if key in needed}
         self.last_use = {each: node for node, _ in self.steps for each in node.inputs}
+        self.needed = {*self.outputs, *self.last_use}
+        self.constants = {key: value for key, value in self.constants.items() if key in self.needed}
+        self.narrow = [each for each in self.inputs if dtype_of(each) in NARROW]
 
     def _fix(self, variables: Iterable[Any]) -> None:
         for variable in variables:
+            if variable in self.constants:
+                continue
             if isinstance(variable, Constant):
-                self.constants[variable] = variable.data
+                self.constants[variable] = widened(variable.data)
             elif isinstance(variable, SharedVariable):
-                self.constants[variable] = variable.get_value(borrow=True)
-            elif variable not in self.constants:
+                self.constants[variable] = widened(variable.get_value(borrow=True))
+            else:
                 raise KeyError(f"No value was given for {variable}")
+
+    @cached_property
+    def flowing(self) -> set[Any]:
+        """The variables whose values reach the outputs, and not only their shapes."""
+        flowing = set(self.outputs)
+        for node, _ in reversed(self.steps):
+            if not flowing.isdisjoint(node.outputs):
+                flowing.update(read_for_value(node))
+        return flowing
+
+    def given(self, values: Mapping[Any, Any]) -> Self:
+        """The tape of the other inputs, with all that depends on ``values`` alone computed."""
+        rest = copy(self)
+        rest.inputs = [each for each in self.inputs if each not in values]
+        rest.constants = {**self.constants, **values}
+        rest._lay_out(self.steps)
+        return rest
 
     def run(self, *values: Any) -> list[Any]:
         return self(dict(zip(self.inputs, values, strict=True)))
 
+    @np.errstate(all="ignore")
     def __call__(self, values: Mapping[Any, Any]) -> list[Any]:
         known = {**self.constants, **values}
+        known.update((each, widened(values[each])) for each in self.narrow if each in values)
         for node, step in self.steps:
             results = step.run(*[known[each] for each in node.inputs])
             known.update(zip(node.outputs, results, strict=True))
@@ -144,3 +106,113 @@ class Tape:
 def evaluate(variable: Any, values: Mapping[Any, Any] | None = None) -> Array:
     values = values or {}
     return np.asarray(Tape([variable], values)(values)[0])
+
+
+class Nested(Step):
+    """A node whose operation holds a graph, which runs on a tape of its own."""
+
+    @cached_property
+    def inner(self) -> Tape:
+        if isinstance(self.op, Elemwise):
+            return Tape(*on_vectors(self.op.scalar_op))
+        return Tape(self.op.inner_outputs, self.op.inner_inputs)
+
+    @cached_property
+    def run(self) -> Run:
+        if isinstance(self.op, Elemwise):
+            return lambda *values: run_scalar_graph(self.op.scalar_op, self.inner.run, values)
+        if isinstance(self.op, Blockwise):
+            return batched(self.node, _step)
+        return self._scan if isinstance(self.op, Scan) else self.inner.run
+
+    @cached_property
+    def layout(self) -> ScanLayout:
+        return ScanLayout(self.node)
+
+    @cached_property
+    def _compiled(self) -> Run | None:
+        """The compiled Scan, unless that would compute in single precision."""
+        computing = (
+            v for v in ancestors(self.inner.outputs) if v.owner and len(v.owner.inputs) > 1
+        )
+        narrow = any(dtype_of(each) in NARROW for each in (*self.node.outputs, *computing))
+        return None if narrow else compiled(self.node)
+
+    def _scan(self, *values: Any) -> Sequence[Any]:
+        """Interpret the loop until that has cost as much as compiling it."""
+        if values[0] > 0 and not self.layout.is_whole(values):
+            return compiled(self.node)(*values)
+        work = self.cache["work"] = self.cache.get("work", 0) + int(values[0]) * self._pass_cost
+        if work > _INTERPRETED_NODES and self._compiled:
+            # A failed check raises in compiled code, and gives minus infinity on a tape.
+            with suppress(ParameterValueError):
+                return self._compiled(*values)
+        return self.layout.run(self.inner.run, values)
+
+    @cached_property
+    def _pass_cost(self) -> int:
+        return len(self.inner.steps) + len(self.inner.inputs)
+
+
+def _step(node: Apply[Any]) -> Step:
+    op = node.op
+    if isinstance(op, Elemwise):
+        return (Nested if isinstance(op.scalar_op, ps.ScalarInnerGraphOp) else Step)(node)
+    if isinstance(op, Blockwise) and op.batch_ndim(node) == 0:
+        return _step(op.core_op.make_node(*node.inputs))
+    looped = isinstance(op, Blockwise) and not isinstance(op.core_op, Dot)
+    if looped and (op.gufunc_spec or getattr(op.core_op, "gufunc_spec", None)):
+        return Step(node)
+    if isinstance(op, IfElse):
+        return Choice(node, node.inputs[1:])
+    return (Nested if looped or isinstance(op, OpFromGraph | Scan) else Step)(node)
+
+
+class Choice(Step):
+    """An ``ifelse``. It takes the condition and the ``sources`` of both branches, and runs one."""
+
+    def __init__(self, node: Apply[Any], sources: Sequence[Any]) -> None:
+        super().__init__(node)
+        self.sources = list(sources)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Choice, (self.node, self.sources)
+
+    def branch(self, condition: Any) -> Tape:
+        if (first := 1 if condition else 1 + self.op.n_outs) not in self.cache:
+            self.cache[first] = Tape(self.node.inputs[first : first + self.op.n_outs], self.sources)
+        return self.cache[first]
+
+    @cached_property
+    def run(self) -> Run:
+        return lambda condition, *values: self.branch(condition).run(*values)
+
+
+class _Wiring(NamedTuple):
+    """Stands in for the node of a `Choice`."""
+
+    op: Any
+    inputs: list[Any]
+    outputs: list[Any]
+
+
+def _lazily(nodes: list[Any], outputs: list[Any], inputs: list[Any]) -> list[tuple[Any, Step]]:
+    """The steps for ``nodes``, less those that only a branch of an ``ifelse`` needs."""
+    given = set(inputs)
+
+    def certain(variable: Any) -> list[Any]:
+        if variable in given or (node := variable.owner) is None:
+            return []
+        return node.inputs[:1] if isinstance(node.op, IfElse) else node.inputs
+
+    eager = {each.owner for each in walk(outputs, certain) if each not in given}
+    steps: list[tuple[Any, Step]] = []
+    for node in (node for node in nodes if node in eager):
+        if isinstance(node.op, IfElse):
+            sources = [v for v in ancestors(node.inputs[1:], given) if v in given]
+            wiring = _Wiring(node.op, [node.inputs[0], *sources], node.outputs)
+            steps.append((wiring, Choice(node, sources)))
+        else:
+            steps.append((node, _step(node)))
+        given.update(node.outputs)
+    return steps

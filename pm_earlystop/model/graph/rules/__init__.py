@@ -1,0 +1,1 @@
+"""How each kind of operation carries Jacobian blocks from its inputs to its outputs."""
