@@ -12,12 +12,14 @@ from pytensor.tensor.basic import ARange, Nonzero
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.extra_ops import Unique
 from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.type import TensorType
 
 from ...core.linalg import matrices
 from ...core.linalg.matrices import Matrix
 from .derivatives import Blocks, Dual, Order, zeros
 from .differences import by_differences
 from .rules import generic, scans
+from .rules.rule import Rule
 from .rules.table import inlined, rule_for
 from .steps import Step, dtype_of, is_real, widened
 from .tape import Choice, Nested, Tape
@@ -34,27 +36,43 @@ def linearize(tape: Tape, duals: Mapping[Any, Dual]) -> list[Dual]:
     """The tape's outputs, with their Jacobians in whatever seeds ``duals``."""
     known = {key: Dual(value) for key, value in tape.constants.items()}
     known.update(duals)
-    known.update(
-        (v, replace(duals[v], value=widened(duals[v].value))) for v in tape.narrow if v in duals
-    )
-    for node, step in tape.steps:
+    for each in tape.narrow:
+        if each in duals:
+            known[each] = replace(duals[each], value=widened(duals[each].value))
+    for (node, step), (flowing, spent) in zip(tape.steps, tape.schedule, strict=True):
         inputs = [known[each] for each in node.inputs]
-        if not any(each.blocks or each.order for each in inputs):
-            results = [Dual(value) for value in step.run(*(each.value for each in inputs))]
+        values = [each.value for each in inputs]
+        active = {i: each.blocks for i, each in enumerate(inputs) if each.blocks}
+        order = max([each.order for each in inputs])
+        if not (active or order):
+            results = [Dual(value) for value in step.run(*values)]
+        elif order != Order.KINKED and flowing and (rule := _sole_rule(step)):
+            (value,) = step.run(*values)
+            blocks = rule.carry(step, values, active, 0, value) if active else {}
+            results = [Dual(value, blocks, max(order, rule.order_in(active)))]
         else:
             try:
-                results = _push(step, inputs, [each in tape.flowing for each in node.outputs])
+                results = _push(step, inputs, flowing)
             except _NoBlocks:
                 return by_differences(tape, duals)
         known.update(zip(node.outputs, results, strict=True))
-        for each in node.inputs:
-            if tape.last_use[each] is node and each not in tape.outputs:
-                known.pop(each, None)
+        for each in spent:
+            del known[each]
     return [known[each] for each in tape.outputs]
 
 
-def _push(step: Step, inputs: list[Dual], needed: list[bool]) -> list[Dual]:
-    """Run ``step`` on inputs of which at least one depends on the seeds."""
+def _sole_rule(step: Step) -> Rule | None:
+    """The rule of a step that needs nothing else while its inputs are smooth, as most do."""
+    if "sole" not in step.cache:
+        first, *others = step.node.outputs
+        plain = type(first.type) is TensorType and is_real(first) and not others
+        choosing = type(getattr(step.op, "scalar_op", None)) in (ps.Second, ps.Switch)
+        step.cache["sole"] = rule_for(step) if plain and not choosing else None
+    return step.cache["sole"]
+
+
+def _push(step: Step, inputs: list[Dual], flowing: list[int]) -> list[Dual]:
+    """Run ``step`` on inputs that depend on the seeds. Only ``flowing`` outputs get blocks."""
     op = step.op
     if isinstance(step, Choice):
         return _chosen(step, inputs[0], inputs[1:])
@@ -63,34 +81,27 @@ def _push(step: Step, inputs: list[Dual], needed: list[bool]) -> list[Dual]:
     values = [each.value for each in inputs]
     results = step.run(*values)
     scalar = op.scalar_op if isinstance(op, Elemwise) else None
-    if isinstance(op, Shape | Shape_i):
+    if isinstance(op, (Shape, Shape_i)):
         return [_shape_of(inputs[0], results[0])]
     if isinstance(scalar, ps.Second):
         inputs = [_shape_of(inputs[0], values[0]), inputs[1]]
-    inherited, ragged = max(each.order for each in inputs), _is_ragged(step, inputs)
+    ragged = _is_ragged(step, inputs)
+    inherited = Order.KINKED if ragged else max(each.order for each in inputs)
     active = {i: each.blocks for i, each in enumerate(inputs) if each.blocks}
-    if isinstance(scalar, ps.EQ | ps.NEQ):
+    if isinstance(scalar, (ps.EQ, ps.NEQ)):
         return [Dual(results[0], {}, _equality_order(*inputs), ragged)]
     if isinstance(scalar, ps.Switch) and 0 in active:
         inherited = max(inherited, _equality_order(inputs[0], Dual(np.zeros(()))))
-    if "real" not in step.cache:
-        step.cache["real"] = _real_outputs(step)
-    wanted = [index for index in step.cache["real"] if needed[index]] if active else []
-    carried = _carried(step, inputs, active, results, wanted) if wanted else {}
-    # Whatever is not real can only jump. What is read only for its shape needs no blocks.
-    other = Order.KINKED if active else Order.AFFINE
-    outputs = []
-    for index, result in enumerate(results):
-        blocks, own = carried.get(index, ({}, other))
-        outputs.append(Dual(result, blocks, max(inherited, own, Order(2 * ragged)), ragged))
-    return outputs
-
-
-def _real_outputs(step: Step) -> list[int]:
     outputs = step.node.outputs
     if any(isinstance(v.type, SparseTensorType) or "complex" in dtype_of(v) for v in outputs):
         raise _NoBlocks
-    return [index for index, each in enumerate(outputs) if is_real(each)]
+    wanted = [index for index in flowing if active and is_real(outputs[index])]
+    carried = _carried(step, inputs, active, results, wanted) if wanted else {}
+    # Whatever is not real can only jump.
+    other = Order.KINKED if active else Order.AFFINE
+    found = (carried.get(index, ({}, other)) for index in range(len(results)))
+    pairs = zip(results, found, strict=True)
+    return [Dual(value, blocks, max(inherited, own), ragged) for value, (blocks, own) in pairs]
 
 
 def _carried(
@@ -129,14 +140,15 @@ def _shape_of(dual: Dual, value: Any) -> Dual:
 def _is_ragged(step: Step, inputs: list[Dual]) -> bool:
     if any(each.ragged for each in inputs):
         return True
-    if isinstance(step.op, Elemwise | DimShuffle | CAReduce):
+    if isinstance(op := step.op, (Elemwise, DimShuffle, CAReduce)):
         return False
     pairs = zip(inputs, step.node.inputs, strict=True)
     indexed = any(each.order and not is_real(variable) for each, variable in pairs)
-    open_ended = indexed or isinstance(step.op, Nonzero | Unique | ARange | Scan)
-    if isinstance(step.op, Scan) and not step.op.info.as_while:
-        open_ended = indexed
-    return open_ended and any(None in getattr(v.type, "shape", ()) for v in step.node.outputs)
+    counting = isinstance(op, (Nonzero, Unique, ARange)) or (
+        isinstance(op, Scan) and op.info.as_while
+    )
+    shapes = (getattr(each.type, "shape", ()) for each in step.node.outputs)
+    return (indexed or counting) and any(None in shape for shape in shapes)
 
 
 def _equality_order(left: Dual, right: Dual) -> Order:

@@ -27,6 +27,7 @@ type Run = Callable[..., Sequence[Any]]
 
 NARROW = ("float16", "float32")
 _UNWRITTEN = (NotImplementedError, MethodNotDefined)
+_SHAPE_READERS = (Shape, Shape_i, ps.Second)
 _KEPT_FUNCTIONS = 64  # Compiled operations, which every tape that holds the same one shares.
 
 _FAST: dict[type, Callable[..., Any]] = {
@@ -65,8 +66,7 @@ def wide(variable: Any) -> Any:
 
 def read_for_value(node: Any) -> list[Any]:
     """The inputs of ``node``, less one that gives only its shape."""
-    filling = isinstance(node.op, Elemwise) and isinstance(node.op.scalar_op, ps.Second)
-    return node.inputs[filling or isinstance(node.op, Shape | Shape_i) :]
+    return node.inputs[type(getattr(node.op, "scalar_op", node.op)) in _SHAPE_READERS :]
 
 
 class Step:
@@ -115,7 +115,7 @@ def _elementwise(scalar: Any, node: Apply[Any]) -> Run | None:
     if any(dtype.startswith("complex") for dtype in dtypes):
         return None
     function, spec = _FAST.get(type(scalar)), getattr(scalar, "nfunc_spec", None)
-    if function is None and spec and spec[1:] == (len(dtypes), 1):
+    if spec and spec[1:] == (len(dtypes), 1):
         function = import_func_from_string(spec[0])
     if function is None:
         return None

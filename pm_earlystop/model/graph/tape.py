@@ -6,8 +6,7 @@ implementation, and computes in double precision where the graph says single.
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from copy import copy
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -21,7 +20,6 @@ from pytensor.graph.traversal import ancestors, toposort, walk
 from pytensor.scan.op import Scan
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
-from pytensor.tensor.math import Dot
 
 from ...core.linalg.matrices import Array
 from .loops import ScanLayout, on_vectors, run_scalar_graph
@@ -37,7 +35,7 @@ class Tape:
         self.outputs, self.inputs = list(outputs), list(inputs)
         self.constants: dict[Any, Any] = {}
         nodes = list(toposort(self.outputs, blockers=self.inputs))
-        if any(isinstance(node.op, IfElse) for node in nodes):
+        if any(issubclass(kind, IfElse) for kind in {type(node.op) for node in nodes}):
             self._lay_out(_lazily(nodes, self.outputs, self.inputs))
         else:
             self._lay_out((node, _step(node)) for node in nodes)
@@ -57,8 +55,7 @@ class Tape:
                 values = step.run(*(self.constants[each] for each in node.inputs))
                 self.constants.update(zip(node.outputs, values, strict=True))
         self._fix(each for each in self.outputs if each not in varying)
-        self.last_use = {each: node for node, _ in self.steps for each in node.inputs}
-        self.needed = {*self.outputs, *self.last_use}
+        self.needed = {*self.outputs, *(each for node, _ in self.steps for each in node.inputs)}
         self.constants = {key: value for key, value in self.constants.items() if key in self.needed}
         self.narrow = [each for each in self.inputs if dtype_of(each) in NARROW]
 
@@ -74,18 +71,20 @@ class Tape:
                 raise KeyError(f"No value was given for {variable}")
 
     @cached_property
-    def flowing(self) -> set[Any]:
-        """The variables whose values reach the outputs, and not only their shapes."""
-        flowing = set(self.outputs)
+    def schedule(self) -> list[tuple[list[int], set[Any]]]:
+        """For each step, the outputs needed for more than shape, and the inputs it uses last."""
+        flowing, later, schedule = set(self.outputs), set(self.outputs), []
         for node, _ in reversed(self.steps):
-            if not flowing.isdisjoint(node.outputs):
-                flowing.update(read_for_value(node))
-        return flowing
+            own = [index for index, each in enumerate(node.outputs) if each in flowing]
+            schedule.append((own, set(node.inputs) - later))
+            flowing.update(read_for_value(node) if own else ())
+            later.update(node.inputs)
+        return schedule[::-1]
 
     def given(self, values: Mapping[Any, Any]) -> Self:
         """The tape of the other inputs, with all that depends on ``values`` alone computed."""
-        rest = copy(self)
-        rest.inputs = [each for each in self.inputs if each not in values]
+        rest = object.__new__(type(self))
+        rest.outputs, rest.inputs = self.outputs, [v for v in self.inputs if v not in values]
         rest.constants = {**self.constants, **values}
         rest._lay_out(self.steps)
         return rest
@@ -96,7 +95,8 @@ class Tape:
     @np.errstate(all="ignore")
     def __call__(self, values: Mapping[Any, Any]) -> list[Any]:
         known = {**self.constants, **values}
-        known.update((each, widened(values[each])) for each in self.narrow if each in values)
+        if self.narrow:
+            known.update((each, widened(values[each])) for each in self.narrow if each in values)
         for node, step in self.steps:
             results = step.run(*[known[each] for each in node.inputs])
             known.update(zip(node.outputs, results, strict=True))
@@ -156,16 +156,20 @@ class Nested(Step):
 
 def _step(node: Apply[Any]) -> Step:
     op = node.op
-    if isinstance(op, Elemwise):
-        return (Nested if isinstance(op.scalar_op, ps.ScalarInnerGraphOp) else Step)(node)
+    if not _may_nest(type(getattr(op, "scalar_op", op)), type(op)):
+        return Step(node)
     if isinstance(op, Blockwise) and op.batch_ndim(node) == 0:
         return _step(op.core_op.make_node(*node.inputs))
-    looped = isinstance(op, Blockwise) and not isinstance(op.core_op, Dot)
-    if looped and (op.gufunc_spec or getattr(op.core_op, "gufunc_spec", None)):
+    if isinstance(op, Blockwise) and (op.gufunc_spec or getattr(op.core_op, "gufunc_spec", None)):
         return Step(node)
-    if isinstance(op, IfElse):
-        return Choice(node, node.inputs[1:])
-    return (Nested if looped or isinstance(op, OpFromGraph | Scan) else Step)(node)
+    return Choice(node, node.inputs[1:]) if isinstance(op, IfElse) else Nested(node)
+
+
+@cache
+def _may_nest(scalar: type, kind: type) -> bool:
+    if issubclass(kind, Elemwise):
+        return issubclass(scalar, ps.ScalarInnerGraphOp)
+    return issubclass(kind, Blockwise | IfElse | OpFromGraph | Scan)
 
 
 class Choice(Step):

@@ -52,7 +52,7 @@ EXPRESSIONS = {
     "boolean": (lambda x: (DOSE > 5) / (x + (DOSE > 5)), SMOOTH),
     "special": (lambda x: pt.gammaln(x**2 + 1) * pt.erf(x) + pt.softplus(x) ** x, SMOOTH),
     "polygamma": (lambda x: pt.polygamma(np.arange(3), 1 + x**2), SMOOTH),
-    "incomplete": (lambda x: pt.gammainc(1 + x**2, 2.0) + pt.betainc(2, 1 + x**2, 0.3), SMOOTH),
+    "incomplete": (lambda x: pt.gammainc(1 + x**2, 2.1) + pt.betainc(2.1, 1 + x**2, 0.3), SMOOTH),
     "prod": (lambda x: (x - [[0], [AT[1, 1]]]).prod(axis=1) + x.prod(), SMOOTH),
     "cumprod": (lambda x: x.cumprod(axis=1) + x.cumprod(axis=0), SMOOTH),
     "softmax": (lambda x: pt.special.softmax(x, 1) + pt.special.log_softmax(x, 0), SMOOTH),
