@@ -11,7 +11,11 @@ from scipy.sparse.linalg import aslinearoperator
 
 import pm_earlystop as pes
 from pm_earlystop.core.checks.comparison import matched_scale
+from pm_earlystop.core.linalg.convolution import Convolution
+from pm_earlystop.core.linalg.matrices import is_operator
 from pm_earlystop.core.path.driver import run
+from pm_earlystop.model.graph import derivatives
+from pm_earlystop.model.problem import predictor
 from pm_earlystop.model.reader import read
 
 
@@ -89,3 +93,48 @@ def test_the_batched_solver_finds_every_mode(family, shape):
     np.testing.assert_allclose(
         residuals @ x, modes["b"] / modes["prior_scale"].values[:, None] ** 2, atol=1e-4
     )
+
+
+def network():
+    rng = np.random.default_rng(0)
+    x, weights = rng.normal(size=(150, 3)), rng.normal(size=(3, 2))
+    with pm.Model() as model:
+        hidden = pm.math.tanh(x @ pm.Normal("w", shape=(3, 2)) + pm.Normal("c", shape=2))
+        y = np.tanh(x @ weights) @ [1.0, -2.0] + 0.1 * rng.normal(size=150)
+        pm.Normal("y", hidden @ pm.Normal("v", shape=2), 0.1, observed=y)
+    return model, {"w": weights + 0.2, "v": np.array([0.8, -1.5])}
+
+
+def running_total():
+    rng = np.random.default_rng(0)
+    with pm.Model() as model:
+        level = pm.math.exp(pm.Normal("steps", 0, 0.1, shape=20).cumsum())
+        y = np.repeat(np.exp(np.sin(np.arange(20) / 4)), 5) + 0.1 * rng.normal(size=100)
+        pm.Normal("y", level[np.repeat(np.arange(20), 5)], 0.1, observed=y)
+    return model, None
+
+
+@pytest.mark.parametrize("build", [network, running_total])
+def test_a_nonlinear_fit_converges_to_the_same_estimate_without_matrices(build, monkeypatch):
+    model, start = build()
+    expected = pes.fit(model, start=start, stop=None)["estimate"]
+    monkeypatch.setattr(derivatives, "DENSE_LIMIT", 1000)
+    monkeypatch.setattr(predictor, "_SMALL_OPERATOR", 0)
+    assert is_operator(read(model, start=start).problem.start.jacobian.shrunk)
+    found = pes.fit(model, start=start, stop=None)["estimate"]
+    for name in expected.data_vars:
+        np.testing.assert_allclose(found[name], expected[name], atol=1e-4)
+
+
+def test_a_flat_image_is_fitted_alike_through_a_convolution_and_its_matrix():
+    rng, kernel = np.random.default_rng(0), np.outer(*[[1, 4, 6, 4, 1]] * 2) / 256
+    truth = np.kron(rng.random((6, 6)), np.ones((6, 6)))
+    matrix = Convolution(kernel, truth.shape) @ np.eye(truth.size)
+    seen = rng.random(truth.size) < 0.9
+    y = (matrix @ truth.ravel() + 0.02 * rng.normal(size=truth.size))[seen]
+    images = []
+    for blur in (lambda x: pes.convolve(x, kernel).ravel(), lambda x: matrix @ x.ravel()):
+        with pm.Model():
+            pm.Normal("y", blur(pm.Flat("image", shape=truth.shape))[seen], 0.02, observed=y)
+            images.append(pes.fit(stop=pes.ChiSquared(0.0))["estimate"]["image"].values)
+    assert np.linalg.norm(images[0] - images[1]) < 0.01 * np.linalg.norm(truth)
