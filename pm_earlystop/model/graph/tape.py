@@ -156,7 +156,8 @@ class Nested(Step):
 
 def _step(node: Apply[Any]) -> Step:
     op = node.op
-    if not _may_nest(type(getattr(op, "scalar_op", op)), type(op)):
+    kinds: Any = type(getattr(op, "scalar_op", op)), type(op)
+    if not _may_nest(*kinds):
         return Step(node)
     if isinstance(op, Blockwise) and op.batch_ndim(node) == 0:
         return _step(op.core_op.make_node(*node.inputs))

@@ -246,7 +246,7 @@ class Builder:
             lambda v: v.transpose(order),
             lambda v: v.reshape(a.shape[::-1]),
             lambda v: v.ravel(),
-            lambda v: pt.repeat(v, 2, order[0]),
+            lambda v: v if v.dtype == "uint64" else pt.repeat(v, 2, order[0]),
             lambda v: pt.broadcast_to(v, (2, *a.shape)),
             lambda v: pt.roll(v, 1, order[0]),
             lambda v: pt.diagonal(pt.atleast_2d(v)),

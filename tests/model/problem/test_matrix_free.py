@@ -136,5 +136,5 @@ def test_a_flat_image_is_fitted_alike_through_a_convolution_and_its_matrix():
     for blur in (lambda x: pes.convolve(x, kernel).ravel(), lambda x: matrix @ x.ravel()):
         with pm.Model():
             pm.Normal("y", blur(pm.Flat("image", shape=truth.shape))[seen], 0.02, observed=y)
-            images.append(pes.fit(stop=pes.ChiSquared(0.0))["estimate"]["image"].values)
+            images.append(pes.fit(stop=pes.ChiSquared(), random_seed=0)["estimate"]["image"].values)
     assert np.linalg.norm(images[0] - images[1]) < 0.01 * np.linalg.norm(truth)
