@@ -44,7 +44,7 @@ def discrepancies(
         replicas = [b.family.sample(part, rng) for b, part in parts] if base.has_sampler else []
         totals.append((total(parts, [b.y for b, _ in parts]), total(parts, replicas)))
         if keep:
-            pointwise.append([b.family.log_density(b.y, part) for b, part in parts])
+            pointwise.append([b.family.unrounded().log_density(b.y, part) for b, part in parts])
             simulated.append(replicas)
     realized, replicated = np.transpose(totals)
     tails = np.heaviside(replicated - realized, 0.5)

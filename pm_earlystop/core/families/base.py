@@ -131,6 +131,11 @@ class Family(ABC):
         kept = np.maximum(1 - variance * self.weight(eta), LEAST_LEFT)
         return np.asarray(eta - variance * self.score(y, eta) / kept)
 
+    def unrounded(self) -> Self:
+        """The same with its corners as sharp as in PyMC's log-density."""
+        inner = {f.name: v for f in fields(self) if isinstance(v := getattr(self, f.name), Family)}
+        return replace(self, **{name: each.unrounded() for name, each in inner.items()})
+
     def take(self, rows: Array) -> Self:
         changes = {}
         for field in fields(self):

@@ -1,7 +1,7 @@
 """Families of real-valued outcomes."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import scipy
@@ -123,24 +123,30 @@ class StudentT(Family):
 class AsymmetricLaplace(Family):
     """The predictor is the mode, a quantile. ``kappa`` 1 is the Laplace distribution.
 
-    The density's corner is rounded over ``1 / rate`` times ``_CORNER``, so that it has a gradient.
+    The density's corner is rounded over ``1 / rate`` times ``corner``, so that it has a gradient.
     """
 
     rate: Any
     kappa: Any
+    corner: float = _CORNER
 
     has_chi2 = False
+
+    def unrounded(self) -> Self:
+        return replace(self, corner=TINY)
 
     def _slopes(self) -> tuple[Any, Any]:
         return (self.kappa + 1 / self.kappa) / 2, (self.kappa - 1 / self.kappa) / 2
 
     def log_density(self, y: Array, eta: Array) -> Array:
         (even, odd), residual = self._slopes(), self.rate * (y - eta)
-        return np.asarray(self.saturated(y) - even * np.hypot(residual, _CORNER) - odd * residual)
+        return np.asarray(
+            self.saturated(y) - even * np.hypot(residual, self.corner) - odd * residual
+        )
 
     def score(self, y: Array, eta: Array) -> Array:
         (even, odd), residual = self._slopes(), self.rate * (y - eta)
-        return np.asarray(self.rate * (even * residual / np.hypot(residual, _CORNER) + odd))
+        return np.asarray(self.rate * (even * residual / np.hypot(residual, self.corner) + odd))
 
     def weight(self, eta: Array) -> Array:
         return np.broadcast_to(self.rate**2, eta.shape)

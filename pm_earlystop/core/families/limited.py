@@ -7,7 +7,7 @@ import numpy as np
 
 from ..linalg.matrices import TINY, Array
 from .base import expectation, quantile_between
-from .links import Wrapper
+from .links import Wrapper, of_base
 
 _DIFFERENCE = 1e-4  # In standard errors: truncation and rounding both leave some eight digits.
 
@@ -114,6 +114,8 @@ class Censored(Bounded):
 @dataclass(frozen=True)
 class Truncated(Bounded):
     """A family of which only outcomes between the bounds are ever recorded."""
+
+    may_be_overdispersed = of_base("may_be_overdispersed")
 
     def _log_mass(self, eta: Array) -> Array:
         law, arguments = self.base.distribution(eta)

@@ -64,7 +64,7 @@ CONVERSIONS: dict[tuple[str, str], Conversion] = {
 """Keyed by the family's own link, then by the link that the model uses."""
 
 
-def _of_base(trait: str) -> Any:
+def of_base(trait: str) -> Any:
     return property(lambda family: getattr(family.base, trait))
 
 
@@ -74,7 +74,7 @@ class Wrapper(Family):
 
     base: Family
 
-    discrete = _of_base("discrete")
+    discrete = of_base("discrete")
 
 
 @dataclass(frozen=True)
@@ -83,8 +83,8 @@ class Linked(Wrapper):
 
     convert: Conversion
 
-    has_chi2, single_trial = _of_base("has_chi2"), _of_base("single_trial")
-    may_be_overdispersed = _of_base("may_be_overdispersed")
+    has_chi2, single_trial = of_base("has_chi2"), of_base("single_trial")
+    may_be_overdispersed = of_base("may_be_overdispersed")
 
     def _own(self, eta: Array) -> Array:
         return self.convert(eta)[0]
@@ -185,7 +185,7 @@ class Tempered(Wrapper):
 
     power: float
 
-    quadratic, shape = _of_base("quadratic"), _of_base("shape")
+    quadratic, shape = of_base("quadratic"), of_base("shape")
 
     def log_density(self, y: Array, eta: Array) -> Array:
         return self.power * self.base.log_density(y, eta)

@@ -106,6 +106,9 @@ class Likelihood:
         total = sum(block.family.divergence(truth, fit) for (block, truth), (_, fit) in pairs)
         return np.maximum(total, 0.0)
 
+    def unrounded(self) -> "Likelihood":
+        return Likelihood(replace(block, family=block.family.unrounded()) for block in self.blocks)
+
     def simulate(self, eta: Array, rng: np.random.Generator) -> "Likelihood":
         """The same families with outcomes drawn at ``eta``."""
         return Likelihood(replace(b, y=b.family.sample(part, rng)) for b, part in self.split(eta))
