@@ -1,6 +1,8 @@
 """Reading a user's model, through stages of which none changes an earlier one."""
 
+import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pymc as pm
@@ -10,10 +12,16 @@ from .geometries import GEOMETRIES
 from .geometries.prior import CenteredPrior
 from .graph.bambi import bambi_graph, is_bambi
 from .graph.copying import copy_model
-from .graph.graph import ModelGraph
+from .graph.graph import ModelGraph, OpaqueGraph
+from .problem.data_checks import check_data
 from .problem.reading import Reading
-from .problem.start_checks import check_data
 from .roles.variables import read_variables
+
+_LOG = logging.getLogger(__name__)
+_GENERAL = (
+    "Our own reading of this model did not agree with PyMC's, so it was fitted through PyMC's "
+    "log-density and gradient alone. That is slower, and has no chi-squared or replicates."
+)
 
 
 def graph_of(model: Any) -> ModelGraph:
@@ -45,13 +53,26 @@ def read(
     """The graph, variables, roles, coordinates, held values and problem of ``model``.
 
     With no ``geometry``, the model decides. ``known`` values of held variables are not estimated.
+    Where our reading fails or is not PyMC's, the model is read again by the general route.
     """
-    variables = read_variables(graph_of(model), start, held, potentials)
-    check_data(variables)
-    if geometry is None:
+
+    def reading_of(graph: ModelGraph) -> Reading:
+        variables = read_variables(graph, start, held, potentials)
+        check_data(variables)
         suited = (name for name, prior in GEOMETRIES.items() if prior.is_default_for(variables))
-        geometry = next(suited, "normal") if shrink is None else "normal"
-    return GEOMETRIES[geometry].read(variables, shrink, seed, known)
+        name = geometry or (next(suited, "normal") if shrink is None else "normal")
+        return GEOMETRIES[name].read(variables, shrink, seed, known)
+
+    graph = graph_of(model)
+    if not isinstance(graph, OpaqueGraph):
+        try:
+            return reading_of(graph)
+        except (ModelError, MemoryError):
+            raise
+        except Exception:
+            _LOG.debug("Reading the model by the general route", exc_info=True)
+    reading = reading_of(OpaqueGraph.of(graph))
+    return replace(reading, notes=[_GENERAL, *reading.notes])
 
 
 def prior_of(reading: Reading) -> CenteredPrior:

@@ -31,7 +31,7 @@ def findings(dt: xr.DataTree) -> list[str]:
     for group, describe in _BY_GROUP.items():
         if group in dt.children:
             sentences += describe(dt)
-    return sentences
+    return [*sentences, dt.attrs["notes"]] if dt.attrs.get("notes") else sentences
 
 
 def _stop(dt: xr.DataTree) -> Iterator[str]:
@@ -66,8 +66,6 @@ def _stop(dt: xr.DataTree) -> Iterator[str]:
             f"The margins are then off by at most {row['margin_error']:.2g} of their targets, and "
             f"the design effect is {row['design_effect']:.3g}."
         )
-    if dt.attrs.get("notes"):
-        yield dt.attrs["notes"]
     if dt.attrs.get("dispersion", 1) > _OVERDISPERSED:
         yield (
             f"The counts vary {dt.attrs['dispersion']:.1f} times more than their distribution "

@@ -84,6 +84,7 @@ def calibrate(
     if truth is not None and means:
         truth = {name: truth[name] for name in truth if name not in means}
     job = Job.create(graph, options, method, stop, max_iter, known=truth)
+    job = job.fitted(everything=False)[0] if truth is None else job
     reading, seed = job.reading, job.settings.seed
     for block in job.problem.likelihood.blocks:
         if not block.family.has_sampler:

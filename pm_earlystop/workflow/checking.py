@@ -59,8 +59,7 @@ def study(
     'ok'
     """
     _check_counts(draws, replicates)
-    job = Job.create(model, options, method, stop, max_iter)
-    path = job.run(everything=True)
+    job, path = Job.create(model, options, method, stop, max_iter).fitted(everything=True)
     dt = fit_result(job, path, everything=True)
     warn(dt.attrs.get("message"))
     try:

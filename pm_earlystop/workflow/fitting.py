@@ -60,7 +60,7 @@ def fit(
     >>> dt.attrs["status"], dt["estimate"]["beta"].shape
     ('stopped', (64,))
     """
-    job = Job.create(model, options, method, stop, max_iter)
-    dt = fit_result(job, job.run(everything=False), everything=False)
+    job, path = Job.create(model, options, method, stop, max_iter).fitted(everything=False)
+    dt = fit_result(job, path, everything=False)
     warn(dt.attrs.get("message"))
     return dt

@@ -87,6 +87,7 @@ def learning_curve(
         raise ModelError("Give groups or ordered=True, not both.")
     job = Job.create(model, options, method, stop)
     job.require_normal_prior("learning_curve")
+    job, _ = job.fitted(everything=False)
     likelihood, problems = job.problem.likelihood, job.reading.problems
     if likelihood.rows < _LEAST_ROWS:
         raise ModelError(f"A learning curve needs {_LEAST_ROWS} rows; there are {likelihood.rows}.")

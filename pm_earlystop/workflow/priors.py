@@ -15,6 +15,8 @@ from ..core.memory import require_memory
 from ..core.modes.scales import default_scales, mode_at_level
 from ..core.path.methods import METHODS
 from ..core.path.methods.sgd import SGD
+from ..core.problem.problem import MapPath
+from ..core.problem.state import Iterate
 from ..model.geometries import GEOMETRIES
 from ..model.problem.reading import Reading
 from ..model.reader import prior_of
@@ -171,17 +173,8 @@ def map_path(
         raise ModelError("Give chi2_level without scales or solver: it decides the scale.")
     grid = None if scales is None else as_scales(scales)
     job = _job_for(model, prior, options)
-    problem = job.problem
-    if chi2_level is not None:
-        modes = mode_at_level(problem, chi2_level)
-    else:
-        grid = default_scales(problem) if grid is None else grid
-        size = problem.start.position.size
-        what = f"{grid.size:,} modes of {size:,} numbers"
-        require_memory(_MODE_COPIES * grid.size * size, what, "Ask for fewer scales.")
-        with progress("Finding modes", grid.size, job.progressbar) as advance:
-            modes = solver.modes(problem, grid, advance) if solver else problem.modes(grid, advance)
-    groups = map_groups(job, modes, stats and not (solver and solver.is_blind(problem)))
+    job, modes = _confirmed_modes(job, grid, chi2_level, solver)
+    groups = map_groups(job, modes, stats and not (solver and solver.is_blind(job.problem)))
     succeeded = np.isfinite(modes.positions).all(axis=1) if solver else modes.converged
     if failed := modes.scales[~succeeded].tolist():
         shown = ", ".join(f"{scale:.3g}" for scale in failed[:5])
@@ -192,3 +185,26 @@ def map_path(
     settings = {"prior": prior, "solver": solver and stored(solver)}
     status = "max_iter" if failed else "converged" if solver is None else "stopped"
     return job.result(groups, settings, status=status)
+
+
+def _confirmed_modes(
+    job: Job, scales: Array | None, chi2_level: float | None, solver: SGD | None
+) -> tuple[Job, MapPath]:
+    """Modes of which PyMC agrees with the widest, and the job that found them."""
+    problem = job.problem
+    if chi2_level is not None:
+        modes = mode_at_level(problem, chi2_level)
+    else:
+        grid = default_scales(problem) if scales is None else scales
+        size = problem.start.position.size
+        what = f"{grid.size:,} modes of {size:,} numbers"
+        require_memory(_MODE_COPIES * grid.size * size, what, "Ask for fewer scales.")
+        with progress("Finding modes", grid.size, job.progressbar) as advance:
+            modes = solver.modes(problem, grid, advance) if solver else problem.modes(grid, advance)
+    row = np.lexsort((modes.scales, modes.converged))[-1]
+    confirmed = job.confirmed(Iterate(0, 0.0, modes.fitted[row], modes.positions[row]))
+    return (
+        (job, modes)
+        if confirmed is job
+        else _confirmed_modes(confirmed, scales, chi2_level, solver)
+    )

@@ -17,8 +17,6 @@ class Jacobian:
     shrunk: Matrix
     information: Array | None = None
     """What rows known only by their log-density add, over fitted then shrunk coordinates."""
-    straight: bool = False
-    """Whether that log-density has no curvature at all here."""
 
     @cached_property
     def kernel(self) -> Array:

@@ -20,14 +20,14 @@ from ...core.problem.problem import Problem
 from ..graph.derivatives import Order
 from ..graph.distributions import entropy_prior, is_entropy_prior
 from ..graph.given import listed
-from ..graph.graph import flowing_into
+from ..graph.graph import OpaqueGraph, flowing_into
 from ..graph.operators import LinearOp
 from ..outcomes.family import FamilyOutcome
 from ..priors.prior import Context, LocationScale, Prior, Values
 from ..problem.coordinates import Coordinates
+from ..problem.data_checks import check_outcomes
 from ..problem.problems import Problems, fixed_design
 from ..problem.reading import Reading
-from ..problem.start_checks import check_outcomes
 from ..rebuild.builder import Builder
 from ..roles.roles import Roles
 from ..roles.variables import Variables, dependence
@@ -145,6 +145,8 @@ def _is_positive(prior: Prior, point: Values) -> bool:
 
 def _obstacle(variables: Variables) -> str | None:
     """Why the entropy geometry does not fit this model."""
+    if isinstance(variables.graph, OpaqueGraph):
+        return "its mean could not be read as a matrix"
     for outcome in variables.outcomes:
         if not (isinstance(outcome, FamilyOutcome) and outcome.form.build in (Poisson, Normal)):
             return f"`{outcome.name}` is neither Poisson nor Normal"

@@ -9,7 +9,8 @@ from ...core.linalg.matrices import Array
 from ...core.path.method import Method
 from ...core.problem.problem import Geometry
 from ..priors.prior import Values
-from ..problem.reading import Reading, read_whitened
+from ..problem.reading import Reading
+from ..problem.whitened import read_whitened
 from ..rebuild.builder import Builder
 from ..roles.variables import Variables
 

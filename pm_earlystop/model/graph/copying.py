@@ -8,54 +8,55 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from pymc.distributions.transforms import _default_transform
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.compile import SharedVariable
-from pytensor.graph import rewrite_graph
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomType
-from pytensor.xtensor.basic import xtensor_from_tensor
-from pytensor.xtensor.type import XTensorType
 
 from ...core.errors import ModelError
 from .graph import Expression, Free, ModelGraph, Observed, substitute
+from .joint import separated
+from .named_dims import is_labelled, labelled_like, lowered, unlabelled
+from .private import default_transform
 from .tape import evaluate
 
 
 def copy_model(model: pm.Model) -> ModelGraph:
     model = model.root
     memo: dict[Any, Any] = {}
+    nodes: dict[Any, Any] = {}
     roots = [*model.named_vars.values(), *model.rvs_to_values.values(), *model.dim_lengths.values()]
     shared = (each for each in ancestors(roots) if isinstance(each, SharedVariable))
     sources = {each: _snapshot(each, memo) for each in shared}
 
     def copy(expression: Expression) -> Expression:
-        return _lowered(substitute(expression, memo))
+        return lowered(substitute(expression, memo))
 
     def distribution(rv: Expression) -> Expression:
         inner = rv.owner.inputs[0] if isinstance(rv.owner.op, MinibatchRandomVariable) else rv
-        inputs = [substitute(each, memo) for each in inner.owner.inputs]
-        moved = inner.owner.clone_with_new_inputs(inputs, strict=False)
-        return _lowered(moved.outputs[inner.index])
+        if inner.owner not in nodes:
+            inputs = [substitute(each, memo) for each in inner.owner.inputs]
+            nodes[inner.owner] = inner.owner.clone_with_new_inputs(inputs, strict=False)
+        return lowered(nodes[inner.owner].outputs[inner.index])
 
     values = {rv: pt.tensor(dtype=rv.dtype, shape=rv.type.shape) for rv in model.free_RVs}
-    memo |= {rv: _labelled_like(rv, value) for rv, value in values.items()}
+    memo |= {rv: labelled_like(rv, value) for rv, value in values.items()}
     # An outcome that feeds another distribution does so through its observed values.
     data = {rv: copy(model.rvs_to_values[rv]) for rv in model.observed_RVs}
-    memo |= {rv: _labelled_like(rv, outcome) for rv, outcome in data.items()}
+    memo |= {rv: labelled_like(rv, outcome) for rv, outcome in data.items()}
     free = []
     for rv in model.free_RVs:
         plain, transform = distribution(rv), model.rvs_to_transforms[rv]
-        if transform is None or isinstance(rv.type, XTensorType):
+        if transform is None and not is_labelled(rv):
             with warnings.catch_warnings(action="ignore"):
-                transform = _default_transform(plain.owner.op, plain)
+                transform = default_transform(plain.owner.op, plain)
         initval = model.rvs_to_initial_values.get(rv)
         free.append(Free(rv.name, values[rv], plain, transform, initval))
     observed = {rv.name: Observed(rv.name, distribution(rv), data[rv]) for rv in data}
     for rv in data:
         if isinstance(rv.owner.op, MinibatchRandomVariable):
             _check_total_size(rv, observed[rv.name])
-    return ModelGraph(
+    graph = ModelGraph(
         free=_parents_first(free),
         observed=observed,
         potentials={each.name: copy(each) for each in model.potentials},
@@ -65,6 +66,9 @@ def copy_model(model: pm.Model) -> ModelGraph:
         dims={name: tuple(dims) for name, dims in model.named_vars_to_dims.items() if dims},
         dim_lengths={name: copy(length) for name, length in model.dim_lengths.items()},
     )
+    for rv in filter(is_labelled, model.free_RVs):
+        graph = unlabelled(graph, rv.name, rv.type.dims)
+    return separated(graph)
 
 
 def _parents_first(variables: list[Free]) -> dict[str, Free]:
@@ -83,20 +87,6 @@ def _parents_first(variables: list[Free]) -> dict[str, Free]:
     return ordered
 
 
-def _lowered(expression: Expression) -> Expression:
-    """``expression`` in plain tensor operations, if it was written with ``pymc.dims``."""
-    if not any(isinstance(each.type, XTensorType) for each in ancestors([expression])):
-        return expression
-    plain = expression.values if isinstance(expression.type, XTensorType) else expression
-    return rewrite_graph(plain, include=("lower_xtensor",), clone=True)
-
-
-def _labelled_like(original: Expression, plain: Expression) -> Expression:
-    if isinstance(original.type, XTensorType):
-        return xtensor_from_tensor(plain, dims=original.type.dims)
-    return plain
-
-
 def _check_total_size(rv: Expression, observed: Observed) -> None:
     sizes = [evaluate(each) for each in rv.owner.inputs[1:]]
     for size, length in zip(sizes, evaluate(observed.data).shape, strict=False):
@@ -112,9 +102,9 @@ def _snapshot(source: Any, memo: dict[Any, Any]) -> Any:
     if isinstance(source.type, RandomType):
         memo[source] = type(source)(source.type, deepcopy(value), strict=False)
         return memo[source]
-    if isinstance(source.type, XTensorType):
+    if is_labelled(source):
         copy = pytensor.shared(np.asarray(value), borrow=True, shape=source.type.shape)
     else:
         copy = type(source)(source.type, value, strict=False, name=source.name)
-    memo[source] = _labelled_like(source, copy)
+    memo[source] = labelled_like(source, copy)
     return copy

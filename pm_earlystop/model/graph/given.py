@@ -41,6 +41,10 @@ def by_free_name(
         raise ModelError(f"{argument} must map variable names to values, as {{'beta': ...}} does.")
     given = given or {}
     recovered = graph.free_values(given) if argument == "truth" else {}
+    for name, part in graph.parts.items():
+        if (whole := part.shown_as) in given:
+            value = shaped(graph, whole, given[whole], np.zeros(part.shape), argument)
+            recovered[name] = part.recover({whole: value})
     aliases = {graph.shown_name(name) for name in recovered}
     plain = {resolve(graph, n, argument): v for n, v in given.items() if n not in aliases}
     return recovered | plain

@@ -1,13 +1,13 @@
 """A private copy of the user's model, in which each free variable is an input."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from pymc.data import MinibatchOp
-from pymc.distributions.distribution import support_point
+from pymc.distributions.distribution import SymbolicRandomVariable, support_point
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.compile import SharedVariable
 from pytensor.compile.ops import ViewOp
@@ -15,12 +15,15 @@ from pytensor.graph import rewrite_graph
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors, toposort, walk
 from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 from scipy import sparse
 
 from ...core.errors import ModelError
 from ...core.linalg.matrices import Array, is_finite
+from .differences import by_differences
+from .duals import linearize
 from .operators import LinearOp
 from .tape import Tape, evaluate
 
@@ -28,7 +31,7 @@ type Expression = Any
 """A PyTensor variable."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Free:
     """A free variable. Its ``value`` stands for it everywhere else in the graph."""
 
@@ -44,6 +47,8 @@ class Observed:
     name: str
     rv: Expression
     data: Expression
+    joint: Expression | None = None
+    """Its log-density, where PyMC derives that together with other variables'."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,23 @@ class Hidden:
 
     shown_as: str
     recover: Callable[[Mapping[str, Array]], Array]
+
+    @property
+    def label(self) -> str:
+        return self.shown_as
+
+
+@dataclass(frozen=True)
+class Part:
+    """A free variable that holds the elements ``places`` of a user's, which has that ``shape``."""
+
+    shown_as: str
+    shape: tuple[int, ...]
+    places: Array
+    label: str
+
+    def recover(self, shown: Mapping[str, Array]) -> Array:
+        return np.asarray(np.broadcast_to(shown[self.shown_as], self.shape).ravel()[self.places])
 
 
 def substitute(output: Expression, memo: dict[Any, Any]) -> Expression:
@@ -88,6 +110,14 @@ def stripped(expression: Expression) -> Expression:
     return expression
 
 
+def is_distribution(op: Any) -> bool:
+    return isinstance(op, RandomVariable | SymbolicRandomVariable)
+
+
+def is_random(expression: Expression) -> bool:
+    return any(isinstance(each.type, RandomType) for each in flowing_into([expression]))
+
+
 def support_expression(rv: Expression) -> Expression:
     """The support point, with shapes inferred where finding them would mean drawing ``rv``."""
     point = support_point(rv)
@@ -112,7 +142,11 @@ class ModelGraph:
     coords: Mapping[str, Any]
     dims: Mapping[str, tuple[Any, ...]]
     dim_lengths: Mapping[str, Expression]
-    hidden: Mapping[str, Hidden] = field(default_factory=dict)
+    hidden: Mapping[str, Hidden | Part] = field(default_factory=dict)
+
+    linearize = staticmethod(linearize)
+    least_tolerance = 0.0
+    """The relative error that must be allowed in the Jacobians of `linearize`."""
 
     @cached_property
     def _names(self) -> dict[Expression, str]:
@@ -128,6 +162,18 @@ class ModelGraph:
 
     def shown_name(self, name: str) -> str:
         return self.hidden[name].shown_as if name in self.hidden else name
+
+    def label(self, name: str) -> str:
+        """Its shown name, which also says which elements it is if it is only some."""
+        return self.hidden[name].label if name in self.hidden else name
+
+    @property
+    def parts(self) -> dict[str, Part]:
+        return {name: each for name, each in self.hidden.items() if isinstance(each, Part)}
+
+    def whole_names(self, names: Iterable[str]) -> list[str]:
+        """The user's free variables of which ``names`` are the whole or a part."""
+        return list(dict.fromkeys(self.shown_name(n) if n in self.parts else n for n in names))
 
     def reaching(self, outputs: Iterable[Expression]) -> set[str]:
         """The free variables on which ``outputs`` depend directly."""
@@ -171,3 +217,14 @@ class ModelGraph:
                 label = names.get(each, f"an array of shape {value.shape}")
                 return f"{label}, first at index {np.argwhere(~np.isfinite(value))[0].tolist()}"
         return None
+
+
+class OpaqueGraph(ModelGraph):
+    """A graph on which none of the tape's derivative rules is used."""
+
+    linearize = staticmethod(by_differences)
+    least_tolerance = 1e-6
+
+    @classmethod
+    def of(cls, graph: ModelGraph) -> Self:
+        return cls(**{each.name: getattr(graph, each.name) for each in fields(graph)})

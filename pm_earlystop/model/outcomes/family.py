@@ -10,13 +10,13 @@ import pytensor.tensor as pt
 
 from ...core.errors import ModelError
 from ...core.families.base import Family
-from ...core.families.counts import Poisson
+from ...core.families.counts import Binomial, Poisson
 from ...core.families.hinge import Hinge
 from ...core.families.links import CONVERSIONS, Intensity, Linked
 from ...core.linalg.matrices import TINY, Array
 from ...core.problem.likelihood import Block
 from ..graph.graph import Expression, ModelGraph
-from .forms import LINKS, Form, mv_normal, peeled
+from .forms import LINKS, Form, hinge, mv_normal, peeled
 from .outcome import DensityOutcome, ObservedOutcome
 
 
@@ -83,6 +83,15 @@ class FamilyOutcome(ObservedOutcome):
 
     def as_density(self) -> DensityOutcome:
         return DensityOutcome(self.name, self.locations, self.rv, self.data)
+
+    def pulls(self, graph: ModelGraph, point: Mapping[str, Array]) -> tuple[Any, Any]:
+        if self.form.vector:
+            return not self.has_labels or np.ptp(self.data) > 0, True
+        if self.form.build is hinge:
+            return self.data > 0, self.data <= 0
+        if self.form.build is Binomial:
+            return self.data > 0, self.data < graph.evaluate(self.shapes[0], point)
+        return super().pulls(graph, point)
 
     def flat_predictor(self, eta: Array) -> Array:
         """The predictor as a vector, with a tiny mean for the zero of a row with no exposure."""

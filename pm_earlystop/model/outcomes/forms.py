@@ -9,6 +9,8 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions import censored, continuous, distribution, mixture, truncated
 from pytensor import scalar as ps
+from pytensor.graph.basic import Constant
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random import basic as rvs
 from pytensor.tensor.special import Softmax
 from scipy import linalg
@@ -26,13 +28,13 @@ from ..graph.tape import evaluate
 
 LINKS: dict[str, Callable[[Expression], Expression]] = {
     "identity": lambda mean: mean,
-    "log": lambda mean: pt.log(mean + TINY),
+    "log": lambda mean: pt.log(mean + np.float64(TINY)),
     "logit": lambda mean: pt.log(mean) - pt.log1p(-mean),
     "probit": lambda mean: -np.sqrt(2) * pt.erfcinv(2 * mean),
     "cloglog": lambda mean: pt.log(-pt.log1p(-mean)),
     "inverse": pt.reciprocal,
     "softplus": lambda mean: mean + pt.log(-pt.expm1(-mean)),
-    "softmax": lambda shares: pt.log(pt.maximum(shares, TINY)),
+    "softmax": lambda shares: pt.log(pt.maximum(shares, np.float64(TINY))),
 }
 
 _INVERSE_OPS = {"log": ps.Exp, "logit": ps.Sigmoid, "softplus": ps.Softplus}
@@ -110,7 +112,7 @@ def read_form(rv: Expression) -> Form | None:
         return _zero_inflated(*node.inputs[1:])
     if is_hinge(rv):
         margin, squared = op.dist_params(node)
-        return Form(margin, "identity", _hinge, [squared], _LABELS)
+        return Form(margin, "identity", hinge, [squared], _LABELS)
     known = (form for kind, form in FORMS.items() if isinstance(op, kind))
     return next((form(*op.dist_params(node)) for form in known), None)
 
@@ -124,7 +126,7 @@ def _count_mean(n: Expression, p: Expression) -> Expression:
     return n * (1 - p) / p
 
 
-def _hinge(squared: Array) -> Family:
+def hinge(squared: Array) -> Family:
     """A hinge family, whose signs come later, with the outcomes."""
     return Hinge(np.zeros(0), bool(np.all(squared)))
 
@@ -136,7 +138,8 @@ def mv_normal(width: int, covariance: Array) -> Family:
 
 def _bounded(kind: Any, rv: Expression, lower: Expression, upper: Expression) -> Form | None:
     base = read_form(rv) if isinstance(rv.owner.op, rvs.RandomVariable) else None
-    if base is None or rv.owner.op.ndim_supp or base.link == "softmax":
+    twice = isinstance(rv.owner.op, continuous.TruncatedNormalRV)
+    if base is None or twice or base.vector:
         return None
     return replace(
         base,
@@ -149,11 +152,21 @@ def _bounded(kind: Any, rv: Expression, lower: Expression, upper: Expression) ->
     )
 
 
+def _is_zero(expression: Expression) -> bool:
+    roots = (each for each in ancestors([expression]) if each.owner is None)
+    return all(isinstance(each, Constant) for each in roots) and not np.any(evaluate(expression))
+
+
 def _zero_inflated(weights: Expression, *components: Expression) -> Form | None:
     if len(components) != 2 or not isinstance(components[0].owner.op, distribution.DiracDeltaRV):
         return None
     base, spike = read_form(components[1]), components[0].owner.inputs[-1]
-    if base is None or not components[1].dtype.startswith("int") or np.any(evaluate(spike)):
+    if (
+        base is None
+        or base.vector
+        or not components[1].dtype.startswith("int")
+        or not _is_zero(spike)
+    ):
         return None
     return replace(
         base,
@@ -169,17 +182,21 @@ def arguments(expression: Expression, kind: type) -> Sequence[Expression]:
     return node.inputs if node and isinstance(getattr(node.op, "scalar_op", None), kind) else ()
 
 
+def _is_nudge(switch: Sequence[Expression]) -> bool:
+    """Whether a switch only replaces one exact value, as Bambi does with a probability of 0."""
+    return bool(switch) and stripped(switch[2]) in map(stripped, arguments(switch[0], ps.EQ))
+
+
 def peeled(mean: Expression, link: str) -> Expression | None:
     """The argument of the inverse link, where the model applies that last."""
-    # Bambi nudges probabilities of exactly 0 or 1, and PyMC checks that they sum to one.
-    while (switch := arguments(mean, ps.Switch)) and arguments(switch[0], ps.EQ):
+    if link == "identity":
+        return mean
+    while _is_nudge(switch := arguments(mean, ps.Switch)):
         mean = switch[2]
     if link == "softmax":
         node = stripped(mean).owner
         if node is None or not isinstance(node.op, Softmax):
             return None
         return node.inputs[0] if node.op.axis in ((-1,), (node.inputs[0].ndim - 1,)) else None
-    if link == "identity":
-        return mean
     inner = arguments(mean, _INVERSE_OPS[link]) if link in _INVERSE_OPS else ()
     return inner[0] if inner else None

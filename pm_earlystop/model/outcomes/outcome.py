@@ -4,16 +4,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pymc as pm
+from pymc.distributions.distribution import PartialObservedRV
 from pymc.pytensorf import rewrite_pregrad
 
 from ...core.families.base import LogDensity
 from ...core.linalg.matrices import Array
 from ...core.problem.likelihood import Block
-from ..graph.graph import Expression, ModelGraph, substitute
+from ..graph.graph import Expression, ModelGraph, is_distribution, substitute
+from .locations import parameters_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +52,11 @@ class Outcome(ABC):
         return ()
 
     @property
+    def parameters(self) -> Sequence[Expression]:
+        """All the parameters of its distribution, or all but the locations."""
+        return self.shapes
+
+    @property
     def bare_locations(self) -> Sequence[Expression]:
         """The locations, behind their inverse link where that comes off, so as not to overflow."""
         return self.locations
@@ -68,6 +75,14 @@ class Outcome(ABC):
     def row_shape(self) -> tuple[int, ...]:
         """The shape of its pointwise log-likelihood."""
         return self.layout
+
+    def as_density(self) -> "Outcome":
+        """The same term, known only by its log-density."""
+        return self
+
+    def pulls(self, graph: ModelGraph, point: Mapping[str, Array]) -> tuple[Any, Any]:
+        """The rows that keep a predictor from falling for ever, and those that keep it down."""
+        return True, True
 
     def laid_out(self, graph: ModelGraph, point: Mapping[str, Array]) -> Self:
         return replace(self, layout=graph.evaluate(self.predictor, point).shape)
@@ -115,20 +130,43 @@ class ObservedOutcome(Outcome):
 
     @property
     def distribution(self) -> str:
-        kind = type(self.rv.owner.op).__name__
+        op = self.rv.owner.op
+        kind = (
+            type(op).__name__ if hasattr(op, "inner_outputs") or is_distribution(op) else "derived"
+        )
         return kind.removesuffix("RV").removeprefix("Earlystop").lstrip("_")
 
     @property
     def source(self) -> Expression:
         return self.rv
 
-    @property
+    @cached_property
     def log_density(self) -> Expression:
         return pm.logp(self.rv, self.data, warn_rvs=False)
 
+    def pulls(self, graph: ModelGraph, point: Mapping[str, Array]) -> tuple[Any, Any]:
+        return self.data.dtype.kind == "f" or self.data != 0, True
 
+
+@dataclass(frozen=True, eq=False)
 class DensityOutcome(ObservedOutcome):
     """An observed variable whose distribution has no family."""
+
+    joint: Expression | None = None
+    """Its log-density, where that is not its distribution's alone."""
+
+    @property
+    def source(self) -> Expression:
+        partly = isinstance(self.rv.owner.op, PartialObservedRV) and not self.rv.owner.op.ndim_supp
+        return self.rv if self.joint is None or partly else self.joint
+
+    @cached_property
+    def log_density(self) -> Expression:
+        return super().log_density if self.joint is None else self.joint
+
+    @property
+    def parameters(self) -> Sequence[Expression]:
+        return parameters_of(self.rv)
 
     @property
     def description(self) -> str:

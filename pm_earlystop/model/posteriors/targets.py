@@ -129,8 +129,10 @@ def log_priors(reading: Reading, posterior: Posterior) -> dict[str, Array]:
     own = [name for name in priors if name not in logs]
     tape = graph.tape(priors[name].log_prior for name in own)
     columns = np.array([tape(graph.by_input(row)) for row in rows_of(values)], float).T
-    every = (*zip(own, columns, strict=True), *logs.items())
-    return {graph.shown_name(name): each for name, each in every}
+    totals: dict[str, Array] = {}
+    for name, each in (*zip(own, columns, strict=True), *logs.items()):
+        totals[graph.shown_name(name)] = totals.get(graph.shown_name(name), 0.0) + each
+    return totals
 
 
 def likelihoods(reading: Reading, posterior: Posterior) -> Iterator[tuple[Likelihood, Array]]:

@@ -11,7 +11,7 @@ from scipy import linalg
 from ...core.errors import ModelError
 from ...core.linalg import matrices
 from ...core.linalg.matrices import Array, Matrix
-from ..graph.duals import Dual, linearize
+from ..graph.duals import Dual
 from ..graph.tape import Tape
 from .prior import Context, Prior, Values
 
@@ -59,7 +59,7 @@ class Curved(Prior):
             )
         duals = {name: Dual(value) for name, value in values.items()}
         seed = Dual(at, {0: matrices.diagonal(np.ones(self.size))})
-        gradient = linearize(self._gradient, self._with(seed, duals))[0]
+        gradient = self.graph.linearize(self._gradient, self._with(seed, duals))[0]
         precision = -matrices.dense(gradient.blocks.get(0, np.zeros((self.size, self.size))))
         return np.ravel(gradient.value), (precision + precision.T) / 2
 
@@ -72,10 +72,11 @@ class Curved(Prior):
         there = self._differentiate(self._origin + step.reshape(self.shape), values)[0]
         prior = copy(self)
         expected = gradient - precision @ step
-        prior.gaussian = np.allclose(there, expected, _LINEAR, _LINEAR * np.sqrt(largest))
+        linear, flat = (max(each, self.graph.least_tolerance) for each in (_LINEAR, _FLAT))
+        prior.gaussian = np.allclose(there, expected, linear, linear * np.sqrt(largest))
         prior.flat = prior.elementwise = largest == 0
         if largest:
-            prior._null = directions[:, np.abs(curvatures) <= _FLAT * largest]
+            prior._null = directions[:, np.abs(curvatures) <= flat * largest]
         return prior
 
     def flat_directions(self, values: Values) -> Array:

@@ -9,7 +9,7 @@ from scipy.sparse.linalg import spsolve
 
 from ...core.linalg import matrices
 from ...core.linalg.matrices import Array, Matrix
-from ..graph.duals import Dual, linearize
+from ..graph.duals import Dual
 from .prior import Prior, Values
 
 
@@ -35,7 +35,7 @@ class Frame:
         self.origins = {
             name: prior.center(self._base) + shifts.get(name, 0.0)
             for name, prior in self.priors.items()
-            if prior.location is None or prior.parents.isdisjoint(roots)
+            if not prior.follows(roots)
         }
         """Centre plus shift, for variables whose centre does not move."""
 
@@ -45,6 +45,12 @@ class Frame:
         if origin is None:
             origin = prior.center(values) + self.shifts.get(name, 0.0)
         return np.asarray(origin + (self.roots[name] @ white).reshape(prior.shape))
+
+    def deviations(self, whites: Values) -> dict[str, Array]:
+        """The unconstrained values, less those centres that move."""
+        offsets = {name: self.origins.get(name, self.shifts.get(name, 0.0)) for name in self.priors}
+        moved = {n: (self.roots[n] @ whites[n]).reshape(p.shape) for n, p in self.priors.items()}
+        return {name: np.asarray(offsets[name] + each) for name, each in moved.items()}
 
     def values(self, whites: Values) -> dict[str, Array]:
         values = dict(self._base)
@@ -92,7 +98,7 @@ class Frame:
             if name in self.origins:
                 center = Dual(self.origins[name])
             else:
-                center = linearize(prior.location_tape, prior.graph.by_input(duals))[0]
+                center = prior.graph.linearize(prior.location_tape, prior.graph.by_input(duals))[0]
                 center = replace(center, value=center.value + self.shifts.get(name, 0.0))
             deviation = (self.roots[name] @ whites[name]).reshape(prior.shape)
             value = np.asarray(center.value + deviation)

@@ -1,6 +1,6 @@
 """Each free variable's prior as a centre and a metric on its unconstrained scale."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from scipy import sparse, special
 from ...core.errors import ModelError
 from ...core.linalg import matrices
 from ...core.linalg.matrices import Array, Matrix
-from ..graph.duals import Dual, linearize
+from ..graph.duals import Dual
 from ..graph.graph import Expression, Free, ModelGraph, substitute
 from ..graph.tape import Tape
 
@@ -24,6 +24,7 @@ type Values = Mapping[str, Array]
 ONE_SD = special.ndtr(1.0)  # The level of the quantile that lies one sd above a normal's mean.
 _QUANTILE_NUMBERS = 200_000  # Drawn where a prior has no quantile function: widths to about 0.3%.
 _LEAST_DRAWS = 500  # However many elements share those.
+_VAGUE = 5.0  # On a log or logit scale: a width that spans four decades says nothing of the centre.
 
 
 class Context(NamedTuple):
@@ -44,6 +45,7 @@ class Prior:
 
     gaussian = False
     flat = False
+    vague = False
     elementwise = True
     takes_start = True
     """Whether a start that the user gives shifts the coordinates' origin."""
@@ -70,6 +72,10 @@ class Prior:
         if self.flat:
             return "flat: one observation's worth"
         return "normal" if self.gaussian else "normal stand-in"
+
+    @property
+    def numeric_initval(self) -> bool:
+        return not isinstance(self.free.initval, str | pt.Variable | None)
 
     def to_natural(self, unconstrained: Expression) -> Expression:
         transform = self.free.transform
@@ -106,7 +112,7 @@ class Prior:
     def backward_dual(self, unconstrained: Dual, duals: Mapping[str, Dual]) -> Dual:
         if self.free.transform is None:
             return unconstrained
-        return linearize(self._backward, self._with(unconstrained, duals))[0]
+        return self.graph.linearize(self._backward, self._with(unconstrained, duals))[0]
 
     @cached_property
     def log_prior(self) -> Expression:
@@ -130,17 +136,27 @@ class Prior:
         own, jacobian = self._log_density(self._with(unconstrained, values))
         return float(power * own + jacobian)
 
+    def allows(self, values: Values) -> bool:
+        """Whether the variable's value lies inside its prior's support."""
+        if self.location is not None or self.flat:
+            return True
+        return (
+            not np.isnan(total := self.graph.evaluate(self.log_prior, values)) and total > -np.inf
+        )
+
     def _valid_point(self, natural: Array, values: Values) -> Array:
         """A value in range, where a transform such as ``ordered`` rules out the prior's centre."""
-        initval = self.free.initval
-        if initval is not None and not isinstance(initval, str | pt.Variable):
-            return np.broadcast_to(np.asarray(initval, float), natural.shape)
+        if self.numeric_initval:
+            return np.broadcast_to(np.asarray(self.free.initval, float), natural.shape)
         if natural.ndim:
             count = natural.shape[-1]
             for offsets in (np.linspace(-1, 1, count), natural * np.linspace(-0.5, 0.5, count)):
                 spread = np.asarray(natural + offsets)
                 if np.isfinite(self.log_density(self.forward(spread, values), values)):
                     return spread
+        middle = self.backward(np.zeros(self.shape), values)
+        if np.isfinite(self.log_density(np.zeros(self.shape), values)):
+            return middle
         raise ModelError(
             f"The centre of the prior of `{self.name}` lies outside its transform's range. "
             "Give the variable an initval."
@@ -149,6 +165,10 @@ class Prior:
     @cached_property
     def location_tape(self) -> Tape:
         return self.graph.tape([pt.broadcast_to(self.location, self.shape).astype("float64")])
+
+    def follows(self, moving: Collection[str]) -> bool:
+        """Whether its centre moves with those variables."""
+        return self.location is not None and not self.parents.isdisjoint(moving)
 
     def center(self, values: Values) -> Array:
         if self.location is not None:
@@ -203,23 +223,38 @@ class LocationScale(Prior):
 
 
 class Quantiles(Prior):
-    """Any other scalar prior: its median, and half the width of its central 68%."""
+    """Any other scalar prior: its median, and half the width of its central 68%.
+
+    A vague one, such as Gamma(0.01, 0.01) with its median of 4e-29, gets PyMC's support point.
+    """
+
+    _fixed: tuple[Array, Array] | None = None
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        if not self.parents:
+            center, width = self._summary(context.values)
+            vague = ~(width <= _VAGUE) & (self.free.transform is not None)
+            support = self.forward(self.support, context.values)
+            self._fixed = np.where(vague, support, center), np.where(vague, _VAGUE, width)
+            self.vague = bool(vague.all())
 
     @cached_property
     def _icdf(self) -> Tape | None:
-        level = pt.tensor(dtype="float64", shape=(1,) * len(self.shape))
+        level = pt.tensor(dtype="float64", shape=self.shape)
         try:
             return Tape([pm.icdf(self.free.rv, level, warn_rvs=False)], [level, *self.graph.inputs])
         except NotImplementedError:
             return None
 
-    def _quantiles(self, levels: Sequence[float], values: Values) -> list[Array]:
-        inputs = self.graph.by_input(values)
+    def _quantiles(self, values: Values) -> list[Array]:
+        """The median, and the quantiles that would be an sd either side of a normal's."""
+        inputs, levels = self.graph.by_input(values), (1 - ONE_SD, 0.5, ONE_SD)
+        natural = []
         if self._icdf is not None:
             level = self._icdf.inputs[0]
-            filled = (np.full(level.type.shape, q) for q in levels)
-            natural = [self._icdf({level: each, **inputs})[0] for each in filled]
-        else:
+            natural = [self._icdf({level: np.full(self.shape, q), **inputs})[0] for q in levels]
+        if not natural or np.isnan(natural).any():
             natural = list(np.quantile(self._draws(inputs), levels, axis=0))
         return [np.broadcast_to(self.forward(each, values), self.shape) for each in natural]
 
@@ -230,12 +265,18 @@ class Quantiles(Prior):
         seeds = {rng: np.random.default_rng(i) for i, rng in enumerate(find_rng_nodes([many]))}
         return np.asarray(Tape([many], [*seeds, *inputs])({**seeds, **inputs})[0])
 
+    def _summary(self, values: Values) -> tuple[Array, Array]:
+        """The centre and the width."""
+        if self._fixed is not None:
+            return self._fixed
+        low, median, high = self._quantiles(values)
+        return median, np.asarray(np.abs(high - low) / 2)
+
     def center(self, values: Values) -> Array:
-        return self._quantiles([0.5], values)[0]
+        return self._summary(values)[0]
 
     def widths(self, values: Values) -> Array:
-        low, high = self._quantiles([1 - ONE_SD, ONE_SD], values)
-        return np.asarray(np.abs(high - low) / 2)
+        return self._summary(values)[1]
 
 
 class Covariance(Prior):

@@ -10,9 +10,11 @@ from pytensor.tensor.random import basic as rvs
 from scipy import special
 
 from ..graph.distributions import is_entropy_prior
+from ..graph.private import default_transform
 from ..graph.tape import evaluate
 from .curved import Curved
 from .prior import ONE_SD, Context, Covariance, FlatPrior, LocationScale, Prior, Quantiles, t_unit
+from .support import bounding_transform
 
 
 class _RelativeToDiagonal(transforms.Transform):  # type: ignore[misc]
@@ -48,9 +50,12 @@ _SYMMETRIC = {
 
 
 def read_prior(context: Context) -> Prior:
-    free = context.free
-    node, transform = free.rv.owner, free.transform
+    node, own = context.free.rv.owner, context.free.transform
     op = node.op
+    logit_normal = type(op).__name__ == "LogitNormal" and own is None
+    transform = transforms.logodds if logit_normal else bounding_transform(context)
+    free = replace(context.free, transform=transform)
+    context = context._replace(free=free)
     if context.potentials:
         return Curved(context)
     if isinstance(transform, transforms.CholeskyCovPacked):
@@ -85,9 +90,9 @@ def read_prior(context: Context) -> Prior:
         if isinstance(op, with_mean):
             return Curved(context, mean=op.dist_params(node)[0])
     series = isinstance(op, timeseries.RandomWalkRV | timeseries.AutoRegressiveRV)
-    default = transforms._default_transform(op, free.rv) if transform is not None else None
+    reshaped = own is not None and own.name != getattr(default_transform(op, free.rv), "name", None)
     sampled = not type(op).__name__.startswith("CustomDist") or hasattr(op, "inner_outputs")
     joint = bool(getattr(op, "ndim_supp", None))
-    if series or joint or type(default) is not type(transform) or not sampled:
+    if series or joint or reshaped or not sampled:
         return Curved(context)
     return Quantiles(context)

@@ -1,63 +1,15 @@
 """The variables laid out as held, fitted and shrunk vectors."""
 
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Collection
 
 import numpy as np
-import pytensor.tensor as pt
 
 from ...core.linalg import matrices
 from ...core.linalg.matrices import Array, Matrix
-from ...core.problem.likelihood import Likelihood
-from ..graph.tape import Tape
-from ..outcomes.outcome import Outcome
 from ..priors.frame import Frame
 from ..priors.prior import Values
-from ..roles.probe import sized
 from ..roles.roles import Roles
-from ..roles.variables import Variables
-
-
-@dataclass(frozen=True, eq=False)
-class Tapes:
-    """The likelihood's graphs, as functions of the free variables' values."""
-
-    variables: Variables
-    moving: Sequence[str]
-
-    @cached_property
-    def predictors(self) -> Tape:
-        variables = self.variables
-        return variables.graph.tape(sized(o.predictor, o.layout) for o in variables.outcomes)
-
-    @cached_property
-    def _shapes(self) -> list[Tape]:
-        return [self.variables.graph.tape(outcome.shapes) for outcome in self.variables.outcomes]
-
-    @cached_property
-    def gradients(self) -> Tape:
-        """The gradient, in each ``moving`` variable, of the outcomes given as log-densities."""
-        graph = self.variables.graph
-        total = pt.add(*(outcome.predictor.sum() for outcome in self.variables.densities))
-        values = [graph.free[name].value for name in self.moving]
-        return graph.tape(pt.grad(total, values, disconnected_inputs="ignore"))
-
-    def shapes(self, values: Values) -> list[tuple[Outcome, list[Array]]]:
-        """Each outcome with the values of its shapes."""
-        inputs = self.variables.graph.by_input(values)
-        pairs = zip(self.variables.outcomes, self._shapes, strict=True)
-        return [(outcome, tape(inputs)) for outcome, tape in pairs]
-
-    def likelihood(self, values: Values) -> Likelihood:
-        return Likelihood(outcome.block(shapes) for outcome, shapes in self.shapes(values))
-
-    def eta(self, values: Values) -> Array:
-        return self.flattened(self.predictors(self.variables.graph.by_input(values)))
-
-    def flattened(self, parts: Iterable[Array]) -> Array:
-        pairs = zip(self.variables.outcomes, parts, strict=True)
-        return np.concatenate([o.flat_predictor(part) for o, part in pairs], dtype=float)
+from .tapes import Tapes
 
 
 class Coordinates:
@@ -133,6 +85,12 @@ class Coordinates:
             own = fitted[..., part]
             whites[name] = np.concatenate([whites[name], own], axis=-1) if name in whites else own
         return whites
+
+    def gathered(self, whites: Values) -> tuple[Array, Array]:
+        """The adjoint of `whites`: the fitted and the shrunk coordinates."""
+        fitted = [whites[name][at.start - at.stop :] for name, at in self.fitted_slices.items()]
+        shrunk = [whites[name][: at.stop - at.start] for name, at in self.shrunk_slices.items()]
+        return np.concatenate([np.zeros(0), *fitted]) @ self.basis, np.concatenate(shrunk)
 
     def mask(self, names: Collection[str]) -> Array:
         """Which shrunk coordinates belong to ``names``."""

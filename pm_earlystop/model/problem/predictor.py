@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy import linalg
 
 from ...core.linalg import matrices
-from ...core.linalg.matrices import Array
+from ...core.linalg.matrices import Array, Matrix
 from ...core.problem.predictors import Jacobian, Predictor
 from ..graph.derivatives import check_dense_size
 from ..graph.duals import Dual, block_of, linearize
@@ -14,6 +15,7 @@ from .coordinates import Coordinates
 
 _SMALL_OPERATOR = 600  # With up to this many columns it is quicker as a matrix, to factorise,
 _SHORT_OPERATOR = 4800  # as long as it has no more rows than this.
+_ROUNDING = 1e-13  # Of its diagonal: a Hessian that is no more indefinite than this is not.
 
 
 class GraphPredictor(Predictor):
@@ -46,12 +48,15 @@ class GraphPredictor(Predictor):
         if not (densities := tapes.variables.densities):
             return eta, jacobian
         moving = self._whole([duals[name] for name in tapes.moving], shrunk)
-        hessian = moving.T @ self._whole(linearize(tapes.gradients, inputs), shrunk)
+        check_dense_size(moving.shape[1], moving.shape[1])
+        hessian = matrices.product(
+            moving.T, self._whole(linearize(tapes.gradients, inputs), shrunk)
+        )
         pairs = zip(tapes.variables.outcomes, outputs, strict=True)
         scores = self._whole([output for outcome, output in pairs if outcome in densities], shrunk)
-        information = _positive_information(hessian, scores)
-        straight = scores.any() and not hessian.any()
-        return eta, replace(jacobian, information=information, straight=bool(straight))
+        return eta, replace(
+            jacobian, information=positive_information(matrices.dense(hessian), scores)
+        )
 
     def _arranged(self, outputs: list[Dual], with_shrunk: bool) -> Jacobian:
         coordinates, roots = self.coordinates, self.frame.roots
@@ -75,21 +80,26 @@ class GraphPredictor(Predictor):
             joined = matrices.dense(joined)
         return Jacobian(whole, joined)
 
-    def _whole(self, outputs: list[Dual], with_shrunk: bool) -> Array:
+    def _whole(self, outputs: list[Dual], with_shrunk: bool) -> Matrix:
         jacobian = self._arranged(outputs, with_shrunk)
-        check_dense_size(*jacobian.shrunk.shape)
-        return np.hstack([jacobian.fitted, matrices.dense(jacobian.shrunk)])
+        return matrices.join([jacobian.fitted, jacobian.shrunk], 1)
 
 
-def _positive_information(hessian: Array, scores: Array) -> Array:
+def positive_information(hessian: Array, scores: Matrix) -> Array:
     """The observed information with its eigenvalues made positive.
 
     Where the log-density is piecewise linear and has none, the scores' outer product stands in.
     """
-    outer = scores.T @ scores
-    if not np.isfinite(hessian).all() or np.any((np.diag(hessian) == 0) & (np.diag(outer) > 0)):
-        return np.asarray(outer)
-    scale = np.sqrt(np.abs(np.diag(hessian)))
-    scale[scale == 0] = 1.0
-    values, vectors = np.linalg.eigh((hessian + hessian.T) / (2 * np.outer(scale, scale)))
+    straight = np.diag(hessian) == 0
+    if not np.isfinite(hessian).all() or (
+        straight.any() and matrices.column_squares(scores)[straight].any()
+    ):
+        return matrices.dense(matrices.product(scores.T, scores))
+    scale = np.where(straight, 1.0, np.sqrt(np.abs(np.diag(hessian))))
+    information = -(hessian + hessian.T) / 2
+    unit = information / np.outer(scale, scale)
+    # Cholesky's test costs a tenth of the eigenvalues, and usually passes.
+    if linalg.lapack.dpotrf(unit + _ROUNDING * np.eye(len(unit)))[1] == 0:
+        return np.asarray(information)
+    values, vectors = np.linalg.eigh(unit)
     return np.asarray(vectors * np.abs(values) @ vectors.T * np.outer(scale, scale))

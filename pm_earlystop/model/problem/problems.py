@@ -15,6 +15,7 @@ from ...core.problem.predictors import Affine, Predictor
 from ...core.problem.problem import Geometry, Problem
 from ..priors.prior import Values
 from .coordinates import Coordinates
+from .general import GeneralPredictor
 from .predictor import GraphPredictor
 
 _NUDGE = 0.5  # Of a held value, to see whether it scales every row's noise alike,
@@ -24,7 +25,8 @@ _FLAT_WIDTH = 1e6  # Times any other's: a flat prior takes all of an effect that
 
 
 def _expanded(coordinates: Coordinates, held: Array) -> Predictor:
-    predictor = GraphPredictor(coordinates, coordinates.frame(held))
+    kind = GeneralPredictor if coordinates.roles.general else GraphPredictor
+    predictor = kind(coordinates, coordinates.frame(held))
     if not coordinates.roles.affine:
         return predictor
     return Affine(*predictor.expand(np.zeros(predictor.n_fitted), np.zeros(predictor.n_shrunk)))

@@ -1,7 +1,7 @@
 """The last stage of reading: the held values, their problem, and the way back to the variables."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -12,18 +12,18 @@ from ...core.linalg.matrices import Array
 from ...core.modes.marginal import GaussianMarginal, Marginal, marginal
 from ...core.modes.marginal_mode import MarginalMode, marginal_mode, rough_held
 from ...core.modes.newton import Conditional
-from ...core.problem.problem import Geometry, Problem
+from ...core.problem.problem import Problem
 from ...core.problem.state import Iterate
 from ..graph.given import listed
 from ..graph.graph import ModelGraph
 from ..priors.frame import Frame
 from ..priors.prior import Values
-from ..roles.roles import Roles, assign_roles
+from ..roles.roles import Roles
 from ..roles.variables import Variables
 from .coordinates import Coordinates
-from .problems import Problems, fixed_design
+from .problems import Problems
+from .self_check import SelfCheck
 from .shown import Shown
-from .start_checks import check_not_stuck, check_start, intercept_in_range
 
 MOST_HELD = 300  # Numbers to estimate: each costs two fits at every step of the search.
 
@@ -35,6 +35,8 @@ class Reading:
     problems: Problems
     held: Array
     problem: Problem
+    notes: Sequence[str] = ()
+    """What the user should know of how it was read."""
 
     @property
     def coordinates(self) -> Coordinates:
@@ -77,6 +79,10 @@ class Reading:
         """The fit at the held values and the best common scale."""
         point, _, warm = self.marginal_mode
         return self.marginal.conditional(self.held, self.marginal.split(point)[1], warm)
+
+    @cached_property
+    def check(self) -> SelfCheck:
+        return SelfCheck(self.coordinates, self.frame, self.problem)
 
     def values(self, fitted: Array, position: Array) -> dict[str, Array]:
         """The free variables at a point of the problem."""
@@ -131,28 +137,3 @@ def hold(problems: Problems, known: Values) -> Reading:
     if isinstance(density, GaussianMarginal) and density.hyper is problems:
         problem = density.base.with_outcomes(problem.likelihood)
     return Reading(problems, held, problem)
-
-
-def read_whitened(
-    variables: Variables,
-    geometry: Geometry,
-    shrink: Any,
-    seed: int,
-    known: Mapping[str, Any] | None,
-) -> Reading:
-    """The stages from the variables on, with positions whitened by the priors."""
-    moved = intercept_in_range(variables)
-    roles = assign_roles(replace(variables, start={**variables.start, **moved}), shrink)
-    for name in moved.keys() - roles.fitted:
-        raise ModelError(
-            f"The log-likelihood is not finite at the start. Give `{name}` another, such as "
-            f"start={{{name!r}: {moved[name].item():.3g}}}."
-        )
-    known, coordinates = variables.checked(known, "truth"), Coordinates(roles)
-    problems = Problems(coordinates, fixed_design(coordinates), geometry, seed)
-    initial = coordinates.initial
-    check_start(coordinates, problems.problem(initial))
-    problems = problems.identified(initial)
-    if not roles.affine:
-        check_not_stuck(coordinates, problems.problem(initial))
-    return hold(problems, {name: known[name] for name in roles.estimated if name in known})

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.transforms import CholeskyCovPacked
 from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors
@@ -63,7 +64,13 @@ class Builder:
         """Give ``name`` the user's own prior."""
         free, frame = self.graph.free[name], self.reading.frame
         initval = None if free.initval is None else frame.values(frame.zeros())[name]
-        own = {"dims": self.dims.get(name), "transform": free.transform, "initval": initval}
+        prior = self.reading.variables.priors.get(name)
+        transform = (
+            free.transform
+            if prior is None or isinstance(free.transform, CholeskyCovPacked)
+            else prior.free.transform
+        )
+        own = {"dims": self.dims.get(name), "transform": transform, "initval": initval}
         rv = self.copy(free.rv)
         self.memo[free.value] = self.model.register_rv(rv, name, default_transform=None, **own)
 
@@ -144,6 +151,9 @@ class Builder:
     def finish(self, potentials: Collection[str] = ()) -> pm.Model:
         graph, model = self.graph, self.model
         for name, observed in graph.observed.items():
+            if observed.joint is not None:
+                pm.Potential(name, self.copy(observed.joint), model=model)
+                continue
             data = self.copy(observed.data)
             data = data.data if isinstance(data, Constant) else data
             model.register_rv(self.copy(observed.rv), name, observed=data, dims=self.dims.get(name))

@@ -1,118 +1,196 @@
-"""Finding each outcome's link, and the variables that shift a whole predictor behind it."""
+"""Finding the elements that are fitted: intercepts, the means of group priors, and cutpoints.
 
-from dataclasses import replace
-from typing import NamedTuple
+Each is a property of the element's column in the predictor's Jacobian. Columns are compared by
+their products with a few random vectors, so that the cost is the same for any size or storage.
+"""
+
+from collections.abc import Collection, Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from pymc.distributions import transforms
+from scipy.sparse.linalg import lsqr
 
-from ...core.errors import blaming
 from ...core.linalg import matrices
-from ...core.linalg.matrices import TINY, Array
-from ..graph.derivatives import Order
+from ...core.linalg.matrices import TINY, Array, Matrix
 from ..graph.duals import Dual, block_of
-from ..graph.graph import Expression
 from ..outcomes.family import FamilyOutcome
-from ..outcomes.forms import LINKS
-from ..outcomes.outcome import DensityOutcome, Outcome
-from .probe import Probe, same_block, sized
+from .probe import Probe
 
-_MOST_SHIFTS = 16  # A variable with more elements, and than there are predictors, is no intercept.
+_PROBES = 3  # Products that tell two columns apart: a chance match needs two angles to agree.
 _CONSTANT = 1e-10  # The share of a column that rounding leaves when its mean is taken out.
+_PARALLEL = 1e-8  # The angle within which two columns are multiples of each other.
+_IN_SPAN = 1e-6  # The relative residual of a column that others can make,
+_SOLVER = {"atol": 1e-10, "btol": 1e-10, "iter_lim": 300}  # when it is found this accurately.
 
 
-class LinkChoice(NamedTuple):
-    """An outcome under its link."""
+class Side(NamedTuple):
+    """A predictor, with ``width`` entries a row."""
 
-    outcome: Outcome
-    affine: bool
-    predictors: list[tuple[Dual, int]]
-    """Where to look for intercepts, each with its number of columns."""
-
-
-def choose_link(probe: Probe, outcome: Outcome) -> LinkChoice:
-    """The outcome under the link that makes its predictor affine, or else that has an intercept."""
-    if not isinstance(outcome, FamilyOutcome):
-        behind = probe.graph.tape(_behind_link(probe, each) for each in outcome.locations)
-        duals = probe.linearize(behind, probe.generic)
-        observed = isinstance(outcome, DensityOutcome)
-        sides = [(each, 1) for each in duals if observed or np.size(each.value) > 1]
-        return LinkChoice(outcome, False, sides)
-    visible = [link for link in outcome.links if link != "identity" and outcome.shows(link)]
-    tried: list[LinkChoice] = []
-    for link in visible or outcome.links:
-        seen = replace(outcome, link=link)
-        tape = probe.graph.tape([sized(seen.predictor, outcome.layout)])
-        with blaming(
-            f"The parameters of `{outcome.name}` do not fit the shape of its data, "
-            f"{outcome.data.shape}. Check that all inputs have the same number of rows."
-        ):
-            there = probe.linearize(tape, probe.generic)
-        affine = there[0].order == Order.AFFINE
-        if there[0].order == Order.SMOOTH and len(outcome.links) > 1 and not visible:
-            here = probe.linearize(tape, {})
-            affine = all(same_block(here, there, n, p.size) for n, p in probe.priors.items())
-        linked = LinkChoice(seen, affine, [(there[0], outcome.width or 1)])
-        if affine:
-            return linked
-        if not tried or link != "identity":
-            tried.append(linked)
-    return next((each for each in tried if shifting(probe, each.predictors)), tried[0])
+    dual: Dual
+    width: int = 1
+    pulls: tuple[Any, Any] = (True, True)
+    """The rows that keep it from falling for ever, and those that keep it from rising."""
 
 
-def _behind_link(probe: Probe, location: Expression) -> Expression:
-    """A log-density's parameter on the scale, if any, on which something shifts all of it."""
-    for link in ("identity", "log", "logit"):
-        linked = LINKS[link](location)
-        if shifting(probe, [(probe.linearize(probe.graph.tape([linked]), probe.generic)[0], 1)]):
-            return linked
-    return location
+class Columns:
+    """The moving elements' columns, over some predictors."""
+
+    def __init__(self, probe: Probe, sides: list[Side]) -> None:
+        self.priors, self.sides = probe.priors, sides
+        self.tolerance, self.rng = probe.graph.least_tolerance, np.random.default_rng(0)
+        duals = [side.dual for side in sides]
+        self.blocks = {n: block_of(duals, n, prior.size) for n, prior in self.priors.items()}
+        firsts = np.cumsum([0, *(side.width for side in sides)])
+        numbered = (np.arange(np.size(side.dual.value)) % side.width for side in sides)
+        slots = np.concatenate([a + b for a, b in zip(firsts, numbered, strict=False)])
+        # Rows with no exposure do not move with anything.
+        alive = np.concatenate([np.ravel(dual.value) != np.log(TINY) for dual in duals])
+        self.raw = self.rng.standard_normal((_PROBES, slots.size)) * alive
+        counts = np.maximum(np.bincount(slots, alive), 1)
+        means = np.stack([np.bincount(slots, each) / counts for each in self.raw])
+        self.centered = (self.raw - means[:, slots]) * alive
+        self.signatures = self._products(self.centered)
+        """For each variable, a row an element. It is zero for a constant column."""
+
+    def _products(self, probes: Array) -> dict[str, Array]:
+        return {name: matrices.times(block.T, probes).T for name, block in self.blocks.items()}
+
+    @cached_property
+    def norms(self) -> dict[str, Array]:
+        """About the length of each column."""
+        return {n: np.linalg.norm(each, axis=1) for n, each in self._products(self.raw).items()}
+
+    @cached_property
+    def constant(self) -> dict[str, Array]:
+        """The elements that move every row of a predictor alike."""
+        share = max(_CONSTANT, self.tolerance)
+        left = {name: np.linalg.norm(each, axis=1) for name, each in self.signatures.items()}
+        return {name: left[name] < share * self.norms[name] for name in left}
+
+    @property
+    def has_intercept(self) -> bool:
+        return any(each.any() for each in self.constant.values())
+
+    def _sums(self, name: str) -> Iterator[Array]:
+        """For each axis of a variable, the sum along it to which each element belongs."""
+        shape = self.priors[name].shape
+        for axis in (axis for axis, length in enumerate(shape) if length > 1):
+            rest = np.arange(np.prod(shape) // shape[axis]).reshape(np.delete(shape, axis))
+            yield np.broadcast_to(np.expand_dims(rest, axis), shape).ravel()
+
+    def _matched(self, name: str, sums: Array, labels: Array) -> Array:
+        """For each element, the label of the sum of which its column is a multiple, or -1."""
+        both = [
+            each / np.linalg.norm(each, axis=1)[:, None] for each in (self.signatures[name], sums)
+        ]
+        own, theirs = np.nan_to_num(both[0]), np.nan_to_num(both[1], nan=1.0)
+        tree = scipy.spatial.KDTree(np.vstack([theirs, -theirs]))
+        gaps, nearest = tree.query(own, distance_upper_bound=max(_PARALLEL, self.tolerance))
+        return np.where(np.isfinite(gaps), labels[nearest % len(sums)], -1)
+
+    def group_means(self, name: str) -> Array:
+        """The elements that do what moving all of another variable's groups alike would do."""
+        means = np.zeros(self.priors[name].size, bool)
+        for other in (each for each in self.priors if each != name):
+            for places in self._sums(other):
+                sums = matrices.selection(places, places.max() + 1).T @ self.signatures[other]
+                means |= self._matched(name, sums, np.arange(len(sums))) >= 0
+                if not means.all() and self._is_nested(name, other, places):
+                    means[:] = True
+        return means
+
+    def _is_nested(self, name: str, other: str, places: Array) -> bool:
+        """Whether the groups of ``other`` are shared out among the elements of ``name``."""
+        own, theirs, count = self.blocks[name], self.blocks[other], places.max() + 1
+        size, matrix_free = own.shape[1], matrices.is_operator(own) or matrices.is_operator(theirs)
+        if matrix_free or not 1 < size < theirs.shape[1] or size % count:
+            return False
+        total = own @ np.ones(size)
+        if not _spans(matrices.product(theirs, matrices.selection(places, count)), total):
+            return False
+        # A basis of splines sums to one as well, but has several entries a row.
+        one_a_row = count > 1 or np.isclose(matrices.column_squares(own).sum(), total @ total)
+        return bool(one_a_row) and _spans(theirs, own @ self.rng.uniform(1, 2, size))
+
+    def per_output(self, names: Collection[str]) -> dict[str, Array]:
+        """The elements that shift one output of several, where every output has such a one."""
+        found, first = {name: np.zeros(self.priors[name].size, bool) for name in names}, 0
+        for side in self.sides:
+            shape = np.shape(side.dual.value)
+            probes, first = (
+                self.centered[:, first:][:, : int(np.prod(shape))],
+                first + np.prod(shape, dtype=int),
+            )
+            if side.width > 1 or len(shape) < 2 or not 1 < min(shape) < sorted(shape)[1]:
+                continue
+            outputs = np.moveaxis(probes.reshape(-1, *shape), 1 + np.argmin(shape), 0)
+            sums = outputs.reshape(min(shape), _PROBES, -1).sum(axis=2)
+            matches = {n: self._matched(n, sums, np.arange(len(sums))) for n in names}
+            if sum(np.sum(each >= 0) for each in matches.values()) >= len(sums):
+                found = {name: found[name] | (matches[name] >= 0) for name in names}
+        return found
+
+    @cached_property
+    def bounded(self) -> dict[str, Array]:
+        """The elements that have a maximum, as one for a group of zero counts has not."""
+        shapes = [np.shape(side.dual.value) for side in self.sides]
+        ways = zip(*(side.pulls for side in self.sides), strict=True)
+        rows = [
+            np.hstack([np.broadcast_to(*each).ravel() for each in zip(way, shapes, strict=True)])
+            for way in ways
+        ]
+        return {
+            n: each.all(axis=1) for n, each in self._products(self.raw[0] * np.array(rows)).items()
+        }
+
+    def is_deviation(self, name: str, fitted: Collection[str]) -> bool:
+        """Whether smaller ``fitted`` variables already move its rows as all of it would."""
+        size = self.priors[name].size
+        above = [self.blocks[each] for each in fitted if self.priors[each].size < size]
+        if not above or any(map(matrices.is_operator, above)):
+            return False
+        return _spans(matrices.join(above, 1), self.blocks[name] @ np.ones(size))
 
 
-def shifting(probe: Probe, predictors: list[tuple[Dual, int]]) -> set[str]:
-    """The variables that shift a whole predictor or a group prior's mean, and the cutpoints."""
-    duals, slots = [dual for dual, _ in predictors], sum(width for _, width in predictors)
+def _spans(matrix: Matrix, column: Array) -> bool:
+    norms = np.sqrt(matrices.column_squares(matrix))
+    if not (np.isfinite(norms).all() and np.isfinite(column).all() and column.any()):
+        return False
+    unit = matrices.scale_columns(matrix, 1 / np.where(norms > 0, norms, 1.0))
+    left = column - unit @ lsqr(unit, column, **_SOLVER)[0]
+    return bool(np.linalg.norm(left) <= _IN_SPAN * np.linalg.norm(column))
+
+
+def fitted_elements(probe: Probe, sides: list[Side], exchangeable: set[str]) -> dict[str, Array]:
+    """For each moving variable, which elements are fitted. ``exchangeable`` vectors have none."""
+    fitted = {name: np.zeros(prior.size, bool) for name, prior in probe.priors.items()}
+    if sides:
+        names = [n for n, each in fitted.items() if each.size == 1 or n not in exchangeable]
+        fitted |= _by_column(Columns(probe, sides), names)
     ordinal = [o.form.mean for o in probe.variables.of_kind(FamilyOutcome) if o.link == "softmax"]
-    reached = probe.graph.reaching(ordinal) & probe.priors.keys()
-    ordered = transforms.Ordered
-    intercepts = {n for n in reached if isinstance(probe.priors[n].free.transform, ordered)}
-    if not duals:
-        return intercepts
-    sizes = [np.size(dual.value) for dual in duals]
-    firsts = np.cumsum([0, *(width for _, width in predictors)])
-    triples = zip(firsts, sizes, predictors, strict=False)
-    slot = np.concatenate([first + np.arange(size) % width for first, size, (_, width) in triples])
+    for name in probe.graph.reaching(ordinal) & fitted.keys():
+        fitted[name] |= isinstance(probe.priors[name].free.transform, transforms.Ordered)
+    for name in probe.variables.imputed:
+        fitted[name][:] = True
+    return fitted
 
-    # Rows with no exposure do not move with anything.
-    alive = np.concatenate([np.ravel(dual.value) != np.log(TINY) for dual in duals])
-    slot = slot[alive]
 
-    def centered(columns: Array) -> Array:
-        """Less the best fit by one constant a predictor."""
-        totals = matrices.selection(slot, slots).T @ columns
-        return np.asarray(columns - (totals / np.bincount(slot, minlength=slots)[:, None])[slot])
-
-    spans = []
-    for name, prior in probe.priors.items():
-        for axis in range(len(prior.shape)) if prior.size > 1 else ():
-            if prior.shape[axis] > 1 and prior.size // prior.shape[axis] <= _MOST_SHIFTS:
-                rest = np.arange(prior.size // prior.shape[axis])
-                targets = np.expand_dims(rest.reshape(np.delete(prior.shape, axis)), axis)
-                places = np.broadcast_to(targets, prior.shape).ravel()
-                summing = matrices.selection(places, rest.size)
-                sums = block_of(duals, name, prior.size) @ summing.toarray()
-                spans.append((prior.size, centered(np.nan_to_num(sums[alive]))))
-    for name, prior in probe.priors.items():
-        if prior.size > max(_MOST_SHIFTS, slots) or (prior.spread_parents and prior.size > 1):
-            continue
-        columns = matrices.dense(block_of(duals, name, prior.size))[alive]
-        norms = np.linalg.norm(columns, axis=0)
-        if not (np.isfinite(norms).all() and norms.all()):
-            continue
-        left = centered(columns)
-        residuals = [left] if prior.size <= slots else []
-        larger = [span for size, span in spans if size > prior.size <= span.shape[1] + slots]
-        residuals += [left - span @ np.linalg.lstsq(span, left)[0] for span in larger]
-        if any(np.all(np.linalg.norm(each, axis=0) <= _CONSTANT * norms) for each in residuals):
-            intercepts.add(name)
-    return intercepts
+def _by_column(columns: Columns, names: list[str]) -> dict[str, Array]:
+    intercepts = [name for name in names if columns.constant[name].all()]
+    fitted, outputs = {}, columns.per_output(names)
+    for name in (each for each in names if each not in intercepts):
+        constant, means = columns.constant[name], columns.group_means(name) | outputs[name]
+        if constant.any() and intercepts:
+            # Beside an intercept, a constant column is just a predictor that did not vary.
+            others = np.hstack([matrices.dense(columns.blocks[name]) for name in intercepts])
+            constant = constant & ~_spans(others, columns.blocks[name] @ (1.0 * constant))
+        if means.size > 1 and means.any():
+            means &= columns.bounded[name]
+        fitted[name] = constant | (means & ~columns.constant[name])
+    whole = [*intercepts, *(name for name, each in fitted.items() if each.all())]
+    for name in (each for each in fitted if each in whole and columns.is_deviation(each, whole)):
+        fitted[name][:] = False
+    return fitted | {name: columns.constant[name] for name in intercepts}

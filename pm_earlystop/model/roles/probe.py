@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 
 from ...core.linalg import matrices
 from ...core.linalg.matrices import Array
-from ..graph.duals import Dual, block_of, linearize
+from ..graph.duals import Dual, block_of
 from ..graph.graph import Expression
 from ..graph.tape import Tape
 from ..outcomes.family import FamilyOutcome
@@ -53,7 +53,7 @@ class Probe:
 
     def linearize(self, tape: Tape, deviations: Values, frame: Frame | None = None) -> list[Dual]:
         duals = (frame or self.frame).duals({**self.frame.zeros(), **deviations})
-        return linearize(tape, self.graph.by_input(duals))
+        return self.graph.linearize(tape, self.graph.by_input(duals))
 
     @cached_property
     def generic(self) -> dict[str, Array]:
@@ -97,6 +97,13 @@ class Probe:
         sizes = np.broadcast_to(widths, prior.shape).ravel() * shares
         return np.asarray(sizes * rng.choice([-1, 1], prior.size))
 
+    def same_block(self, one: list[Dual], other: list[Dual], name: str) -> bool:
+        """Whether ``name`` has the same Jacobian in both."""
+        size, tolerance = self.priors[name].size, max(_SAME_SLOPE, self.graph.least_tolerance)
+        direction = np.random.default_rng(0).uniform(_LEAST_SHARE, 1, size)
+        first, second = (block_of(duals, name, size) @ direction for duals in (one, other))
+        return bool(np.abs(first - second).max() <= tolerance * np.abs(first).max())
+
     def influences(self, tape: Tape, name: str, zeroed: Iterable[str] = ()) -> bool:
         """Whether moving ``name`` changes the outputs, with the ``zeroed`` variables at zero."""
         zeros = {each: np.zeros_like(self.variables.point[each]) for each in zeroed}
@@ -105,9 +112,3 @@ class Probe:
             for deviation in (self.generic[name], 0 * self.generic[name])
         )
         return not np.allclose(one, other, rtol=_UNCHANGED, atol=0, equal_nan=True)
-
-
-def same_block(one: list[Dual], other: list[Dual], name: str, size: int) -> bool:
-    direction = np.random.default_rng(0).uniform(_LEAST_SHARE, 1, size)
-    first, second = (block_of(duals, name, size) @ direction for duals in (one, other))
-    return bool(np.abs(first - second).max() <= _SAME_SLOPE * np.abs(first).max())

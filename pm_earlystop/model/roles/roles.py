@@ -1,23 +1,21 @@
 """Which variables are fitted, held and shrunk, found by probing the graph and never by name."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from pymc.distributions import transforms
-from pytensor import scalar as ps
 
 from ...core.errors import ModelError
+from ...core.linalg.matrices import Array
+from ..graph.elements import split
 from ..graph.given import resolve
-from ..graph.graph import flowing_into
-from ..outcomes.family import FamilyOutcome
-from ..outcomes.outcome import DensityOutcome
-from ..outcomes.reader import shared_parameters
-from .intercepts import choose_link, shifting
-from .probe import Probe, same_block
+from .intercepts import fitted_elements
+from .links import choose_link
+from .moving import moving_variables, noise_elements, scaled_by, spread_parents
+from .probe import Probe
 from .variables import Variables
 
-_NUDGE = (0.1, 0.3)  # Of a multiplier, on its unconstrained scale: uneven, so that nothing cancels.
+_SHRUNK, _FITTED, _HELD = range(3)
 
 
 @dataclass(frozen=True)
@@ -39,6 +37,19 @@ class Roles:
     """Whether the predictor is affine in the fitted and shrunk variables."""
     predictor_is_held: bool
     """Whether the held values change the predictor."""
+    curved: bool = False
+    """Whether the likelihood may have several basins."""
+    general: bool = False
+    """Whether the likelihood is taken from PyMC's log-density and gradient alone."""
+
+    def generalized(self) -> "Roles":
+        variables = self.variables
+        densities = (each.as_density() for each in variables.outcomes)
+        outcomes = [each.laid_out(variables.graph, variables.point) for each in densities]
+        variables = replace(variables, outcomes=outcomes)
+        return replace(
+            self, variables=variables, affine=False, predictor_is_held=True, general=True
+        )
 
     @property
     def moving(self) -> list[str]:
@@ -60,31 +71,45 @@ class Roles:
         for name in self.shrunk:
             note = ", scale set by held values" if name in self.own_scale else ""
             rows[name] = "shrunk", variables.priors[name].description + note
-        shown = variables.graph.shown_name
-        return {shown(name): (*row, variables.point[name].size) for name, row in rows.items()}
+        label = variables.graph.label
+        return {label(name): (*row, variables.point[name].size) for name, row in rows.items()}
 
 
 def assign_roles(variables: Variables, shrink: Sequence[str] | str | None) -> Roles:
+    """The roles, with any variable whose elements differ in role split into parts."""
+    roles, kinds = _by_variable(variables, [shrink] if isinstance(shrink, str) else shrink)
+    graph = variables.graph
+    for name in kinds:
+        graph = split(graph, name, kinds[name])
+    return roles if graph is variables.graph else _by_variable(variables.reread(graph), None)[0]
+
+
+def _by_variable(
+    variables: Variables, named: Sequence[str] | None
+) -> tuple[Roles, dict[str, Array]]:
+    """The roles, and each element's kind in the variables that should not have just one."""
     graph, priors = variables.graph, variables.priors
-    named = [shrink] if isinstance(shrink, str) else shrink
-    moving, multipliers = _moving(variables, {name for name in named or () if name in priors})
-    variables = _settled(variables, moving)
+    insisted = {name for name in named or () if name in priors}
+    variables, moving, multipliers = moving_variables(variables, insisted)
     probe, held = Probe(variables, moving), set(priors) - moving
     choices = [choose_link(probe, outcome) for outcome in variables.outcomes]
-    fitted = shifting(probe, [pair for choice in choices for pair in choice.predictors])
     # A variable held for a prior's sake may be part of a mean as well.
-    multipliers |= _spread_parents(variables) & graph.reaching(probe.locations.outputs)
+    multipliers |= spread_parents(variables) & graph.reaching(probe.locations.outputs)
     scales = {name: priors[name].spread_parents & held for name in moving}
     for multiplier in sorted(multipliers):
-        for name in _scaled_by(probe, multiplier):
+        for name in scaled_by(probe, multiplier):
             scales[name].add(multiplier)
+    exchangeable = {name for name in moving if scales[name] or priors[name].spread_parents}
+    sides = [side for choice in choices for side in choice.sides]
+    elements = fitted_elements(probe, sides, exchangeable)
+    fitted = {name for name, each in elements.items() if each.all()}
     if named is not None:
         fitted = moving - _named_locations(variables, named, moving, fitted)
-    shrunk = moving - fitted or moving
+    shrunk = moving - fitted or moving - variables.imputed
     vectors = [priors[name] for name in shrunk if priors[name].size > 1]
     local = {s for each in vectors for s in scales[each.name] if priors[s].shape == each.shape}
     in_predictor = multipliers.union(*(priors[name].parents & held for name in moving))
-    return Roles(
+    roles = Roles(
         replace(variables, outcomes=[choice.outcome for choice in choices]),
         fitted=variables.in_order(moving - shrunk),
         shrunk=variables.in_order(shrunk),
@@ -94,103 +119,19 @@ def assign_roles(variables: Variables, shrink: Sequence[str] | str | None) -> Ro
         own_scale={name for name in shrunk if scales[name]},
         affine=all(choice.affine for choice in choices),
         predictor_is_held=bool(variables.densities or in_predictor),
+        curved=any(choice.curved for choice in choices),
     )
+    return roles, {} if named is not None else _mixed(probe, elements)
 
 
-def _spread_parents(variables: Variables) -> set[str]:
-    spreads = (p for prior in variables.priors.values() for p in prior.spread_parents)
-    return variables.with_parents(spreads)
-
-
-def _moving(variables: Variables, insisted: set[str]) -> tuple[set[str], set[str]]:
-    """The variables that say where outcomes lie, and those that only multiply some of them."""
-    graph, spread = variables.graph, _spread_parents(variables)
-    if clash := sorted(insisted & spread):
-        raise ModelError(
-            f"shrink names `{clash[0]}`, which sets the spread of another prior and so must be "
-            "held. Leave it out of shrink."
-        )
-    probe = Probe(variables, set(variables.priors) - spread)
-    moving = variables.with_parents(graph.reaching(probe.locations.outputs)) - spread
-    noisy = variables.with_parents(graph.reaching(variables.shapes))
-    moving -= {name for name in moving & noisy if not probe.influences(probe.locations, name)}
-    moving -= _shapes_of_log_densities(variables)
-    multipliers = _multipliers(probe, moving - insisted)
-    moving = (moving - variables.with_parents(multipliers)) | insisted
-    if not moving:
-        raise ModelError(
-            "The model has nothing to shrink: every free variable is a scale or shape, or is held. "
-            "Give it a coefficient or a mean, or name a variable with shrink=[...]."
-        )
-    return moving, multipliers
-
-
-def _settled(variables: Variables, moving: set[str]) -> Variables:
-    """The variables with the ``moving`` priors classified, and no family whose shapes move."""
-    graph, point, probe = variables.graph, variables.point, Probe(variables, moving)
-    outcomes = []
-    for outcome in variables.outcomes:
-        suspects = variables.with_parents(graph.reaching(outcome.shapes)) & moving
-        moves = any(probe.influences(graph.tape(outcome.shapes), name) for name in sorted(suspects))
-        kind = outcome.as_density() if moves and isinstance(outcome, FamilyOutcome) else outcome
-        outcomes.append(kind.laid_out(graph, point))
-    priors = {n: p.classified(point) if n in moving else p for n, p in variables.priors.items()}
-    return replace(variables, outcomes=outcomes, priors=priors)
-
-
-def _shapes_of_log_densities(variables: Variables) -> set[str]:
-    """Constrained scalars that are a parameter of their own, beside one that varies by row.
-
-    A Weibull's shape also enters its scale, when the model is written in terms of the mean.
-    """
-    names = set()
-    for outcome in variables.of_kind(DensityOutcome):
-        if any(not all(each.type.broadcastable) for each in outcome.locations):
-            names |= variables.graph.reaching(shared_parameters(outcome.rv))
-    priors = (variables.priors[name] for name in variables.in_order(names))
-    return {prior.name for prior in priors if prior.free.transform and prior.size == 1}
-
-
-def _multipliers(probe: Probe, candidates: set[str]) -> set[str]:
-    """The variables that act only by multiplying vectors centred at zero."""
-    variables, locations = probe.variables, probe.locations
-
-    def zero_centered(name: str) -> bool:
-        prior = probe.priors[name]
-        plain = isinstance(prior.free.transform, transforms.ZeroSumTransform | None)
-        at_zero = plain and not variables.prior_point[name].any()
-        return at_zero and prior.parents.isdisjoint(probe.priors)
-
-    vectors = {n for n in probe.priors if zero_centered(n) and probe.priors[n].size > 1}
-    vectors &= probe.graph.reaching(locations.outputs)
-    positive = [
-        probe.graph.reaching([each])
-        for each in flowing_into(locations.outputs)
-        if each.owner
-        and isinstance(getattr(each.owner.op, "scalar_op", None), ps.Exp | ps.Softplus)
-    ]
-    multipliers = set()
-    for name in sorted(candidates):
-        others = vectors - {name}
-        if zero_centered(name):
-            # Weights of a network also multiply each other; only a log scale passes through exp.
-            others = {n for n in others if probe.priors[n].size > probe.priors[name].size}
-            if not any(name in reached and not reached & others for reached in positive):
-                continue
-        idle_without_them = others and not probe.influences(locations, name, others)
-        if idle_without_them and probe.influences(locations, name):
-            multipliers.add(name)
-    return multipliers
-
-
-def _scaled_by(probe: Probe, multiplier: str) -> list[str]:
-    """The moving variables whose effect changes with ``multiplier``."""
-    prior, point = probe.variables.priors[multiplier], probe.variables.point
-    nudge = np.random.default_rng(0).uniform(*_NUDGE, prior.shape)
-    nudged = prior.forward(point[multiplier], point) + nudge
-    frame = probe.framed({multiplier: prior.backward(nudged, point)})
-    pair = probe.linearize(probe.locations, {}), probe.linearize(probe.locations, {}, frame)
-    return [name for name in probe.priors if not same_block(*pair, name, probe.priors[name].size)]
+def _mixed(probe: Probe, fitted: Mapping[str, Array]) -> dict[str, Array]:
+    noise, mixed = noise_elements(probe), {}
+    for name, prior in probe.priors.items():
+        kinds = np.where(noise.get(name, False), _HELD, np.where(fitted[name], _FITTED, _SHRUNK))
+        whole = prior.shape == probe.variables.point[name].shape and not prior.potentials
+        if whole and np.ptp(kinds):
+            mixed[name] = kinds.reshape(prior.shape)
+    return mixed
 
 
 def _named_locations(

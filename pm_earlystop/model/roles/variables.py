@@ -1,7 +1,7 @@
 """The free variables' priors, and the user's choices about them, checked."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,11 +11,11 @@ import pymc as pm
 from ...core.errors import ModelError
 from ...core.linalg.matrices import Array
 from ..graph.derivatives import Order
-from ..graph.duals import Dual, linearize
+from ..graph.duals import Dual
 from ..graph.given import by_free_name, shaped
 from ..graph.graph import Expression, ModelGraph
 from ..outcomes.family import FamilyOutcome
-from ..outcomes.outcome import ObservedOutcome, Outcome
+from ..outcomes.outcome import DensityOutcome, ObservedOutcome, Outcome
 from ..outcomes.reader import read_outcomes
 from ..priors.prior import Context, Prior, Values
 from ..priors.reader import read_prior
@@ -38,6 +38,22 @@ class Variables:
     """Values held by hand."""
     attached: Mapping[str, list[str]]
     """The Potentials that join each variable's prior."""
+    sides: Mapping[str, str]
+    """Where each Potential belongs."""
+    given: Collection[str] | None
+    """The variables to which the user gave a start, or None if there was no ``start``."""
+
+    def reread(self, graph: ModelGraph) -> "Variables":
+        """The same choices, on another form of the graph."""
+        variables = read_variables(graph, self.start, self.fixed, self.sides)
+        return replace(variables, given=self.given and list(variables.start))
+
+    def start_is_open(self, moving: Iterable[str]) -> bool:
+        """Whether the user left the choice of a basin to us. An empty ``start`` does not."""
+        return self.given is None or (bool(self.given) and set(self.given).isdisjoint(moving))
+
+    def started(self, moved: Values) -> "Variables":
+        return replace(self, start={**self.start, **moved})
 
     @cached_property
     def point(self) -> dict[str, Array]:
@@ -68,6 +84,13 @@ class Variables:
     @property
     def shapes(self) -> list[Expression]:
         return [each for outcome in self.outcomes for each in outcome.shapes]
+
+    @property
+    def imputed(self) -> set[str]:
+        """The missing entries of outcomes whose rows are partly seen."""
+        reaching, partial = self.graph.reaching, self.of_kind(DensityOutcome)
+        extra = (reaching([each.source]) - reaching([each.rv]) for each in partial)
+        return set().union(*extra) & self.priors.keys()
 
     def in_order(self, names: Collection[str]) -> list[str]:
         return [name for name in self.priors if name in names]
@@ -100,6 +123,7 @@ def read_variables(
 ) -> Variables:
     sides = _potential_sides(graph, potentials)
     outcomes = read_outcomes(graph, [name for name in sides if sides[name] == "likelihood"])
+    is_open = start is None
     start, held = by_free_name(graph, start, "start"), by_free_name(graph, held, "held")
     if both := sorted(start.keys() & held.keys()):
         raise ModelError(f"`{both[0]}` is in both start and held. Keep it in one of them.")
@@ -120,7 +144,17 @@ def read_variables(
                 raise ModelError(f"held[{name!r}] is a value that its prior rules out. Change it.")
     start = {name: shaped(graph, name, each, point[name], "start") for name, each in start.items()}
     fixed = {name: point[name] for name in graph.free if name in held}
-    variables = Variables(graph, outcomes, priors, point, start, fixed, attached)
+    variables = Variables(
+        graph,
+        outcomes,
+        priors,
+        point,
+        start,
+        fixed,
+        attached,
+        sides,
+        None if is_open else list(start),
+    )
     _refuse_starts_out_of_range(variables)
     _refuse_hard_constraints(variables)
     return variables
@@ -172,7 +206,8 @@ def dependence(variables: Variables, expression: Expression, names: Collection[s
         name: Dual(value, {0: np.ones((value.size, 1))} if name in names else {})
         for name, value in variables.point.items()
     }
-    return linearize(variables.graph.tape([expression]), variables.graph.by_input(duals))[0]
+    graph = variables.graph
+    return graph.linearize(graph.tape([expression]), graph.by_input(duals))[0]
 
 
 def _used(

@@ -24,8 +24,8 @@ class Quantities:
         self.label, reading = job.label, job.reading
         shown = reading.shown.sizes
         if wanted is None:
-            roles = reading.roles.table()
-            located = [name for name, (role, _, _) in roles.items() if role in ("fitted", "shrunk")]
+            moving = reading.variables.in_order(reading.roles.moving)
+            located = list(dict.fromkeys(map(reading.graph.shown_name, moving)))
             wanted = [n for n in located if shown[n] <= _USUAL]
             wanted = wanted or [min(located, key=lambda name: shown[name])]
         wanted = [wanted] if isinstance(wanted, str) else wanted

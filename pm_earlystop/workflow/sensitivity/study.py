@@ -89,11 +89,12 @@ def sensitivity(
         raise ModelError("scales and powers must be positive and finite.")
     job = Job.create(model, options, method, stop)
     job.require_normal_prior("sensitivity")
+    job, path = job.fitted(everything=True)
     wanted, target = Quantities(job, quantities), OwnTarget(job.reading, job.progressbar)
     # An even number, since the sweeps draw in mirrored pairs.
     count = 2 * draw_count(target, draws and whole_number(draws, "draws", *_DRAWS) // 2)
     jobs = centers(job, starts)
-    groups, fits = sweep_groups(job, wanted, grid, jobs, count, executor)
+    groups, fits = sweep_groups(job, path, wanted, grid, jobs, count, executor)
     try:
         if starts and not fits.interrupted:
             estimates = [estimate(each, wanted) for each in jobs.values()]

@@ -12,6 +12,7 @@ from ...core.errors import ModelError
 from ...core.linalg.matrices import Array
 from ...core.modes.scales import DEFAULT_SCALES
 from ...core.parallel import Gathered, gather
+from ...core.path.driver import Path
 from ...core.posterior.conditional import conditional_posterior
 from ...core.posterior.weights import describe
 from ...core.problem.problem import Problem
@@ -28,6 +29,7 @@ _MOST_VARIABLES = 20  # That are moved one at a time, since each costs that many
 
 def sweep_groups(
     job: Job,
+    path: Path,
     wanted: Quantities,
     scales: Array | None,
     starts: dict[str, Job],
@@ -53,12 +55,11 @@ def sweep_groups(
         draws, weights, stats = conditional_posterior(problems, helds[task[0]], widths, count, rng)
         return describe(wanted(problems.natural(draws)), weights) | stats
 
-    path = job.run(everything=True)
     stops = {name: stop for name, stop in path.stops.items() if path.reached[name]}
     states = map(job.problem.restore, stops.values())
     matched = [float(matched_scale(job.problem, state)) for state in states]
     singled = shrunk[:_MOST_VARIABLES] if len(shrunk) > 1 else []
-    names = text([storable(reading.graph.shown_name(name)) for name in singled])
+    names = text([storable(reading.graph.label(name)) for name in singled])
     sweeps: dict[str, tuple[dict[str, Any], list[Any]]] = {
         "sensitivity": ({"prior_scale": grid}, [(0, dict.fromkeys(shrunk, s)) for s in grid]),
         "sensitivity_variable": (

@@ -14,8 +14,11 @@ from ...core.path.choices import as_method, as_rules, watched
 from ...core.path.driver import Path, run
 from ...core.path.rule import Rule
 from ...core.problem.problem import Problem
-from ...model.graph.graph import ModelGraph
+from ...core.problem.state import Iterate, State
+from ...model.graph.graph import ModelGraph, OpaqueGraph
+from ...model.problem.data_checks import check_intercepts
 from ...model.problem.reading import Reading
+from ...model.problem.self_check import Mismatch
 from ...model.reader import graph_of, prior_of, read
 from ...results import tree
 from ...results.labels import storable
@@ -32,6 +35,8 @@ class Job:
 
     reading: Reading
     settings: Settings
+    known: Mapping[str, Any] | None = None
+    """Held values that were not estimated."""
 
     @classmethod
     def create(
@@ -51,7 +56,7 @@ class Job:
         given: Any = {key: options.get(key) for key in ("start", "shrink", "held", "potentials")}
         reading = read(model, method and method.geometry, seed=seed, known=known, **given)
         method = method or prior_of(reading).default_method(reading.variables)
-        return cls(reading, Settings(method, rules, max_iter, seed, options))
+        return cls(reading, Settings(method, rules, max_iter, seed, options), known)
 
     @classmethod
     def resume(cls, dt: xr.DataTree, model: Any, progressbar: bool = True) -> Self:
@@ -60,6 +65,7 @@ class Job:
         if "roles" not in dt.children:
             raise ModelError("This result is from raking, with no model. Use pes.raking_model.")
         settings, graph = tree.settings_of(dt), graph_of(model)
+        graph = OpaqueGraph.of(graph) if settings.get("general") else graph
         estimate, start = stored_values(dt["estimate"], graph), stored_values(dt["start"], graph)
         options = restored_options(settings, start, estimate, int(dt.attrs["seed"]))
         options["progressbar"] = progressbar
@@ -88,6 +94,23 @@ class Job:
 
     def rules(self, everything: bool) -> dict[str, Rule]:
         return watched(self.settings.rules, self.problem, self.settings.method, everything)
+
+    def confirmed(self, point: Iterate | State) -> Self:
+        """This job if PyMC agrees with it at ``point``, and otherwise one on the general route."""
+        check_intercepts(self.reading.roles)
+        try:
+            self.reading.check.at_estimate(point.fitted, point.position)
+        except Mismatch:
+            own, graph = self.settings, OpaqueGraph.of(self.reading.graph)
+            options = own.options | Options(random_seed=own.seed)
+            return self.create(graph, options, own.method, own.rules, own.max_iter, self.known)
+        return self
+
+    def fitted(self, everything: bool) -> tuple[Self, Path]:
+        """A path whose estimate PyMC agrees with, and the job that ran it."""
+        path = self.run(everything)
+        job = self.confirmed(next(iter(path.stops.values())))
+        return (self, path) if job is self else job.fitted(everything)
 
     def run(self, everything: bool) -> Path:
         """Run to the chosen stops or, with ``everything``, well past every rule's."""
@@ -120,6 +143,8 @@ class Job:
         attrs = {"method": settings.method.name, "rows": problem.likelihood.rows, **attrs}
         stored = settings.stored(self.reading.variables) | dict(extra)
         attrs["prior"] = problem.geometry.name
+        if self.reading.notes:
+            attrs["notes"] = " ".join(self.reading.notes)
         dt = tree.build({**groups, **self.label.common()}, stored, settings.seed, **attrs)
         dt.encoding["choices"] = Choices((settings.method, *settings.rules))
         return dt

@@ -12,6 +12,7 @@ from ...core.path.methods import METHODS
 from ...core.path.rule import Rule
 from ...core.path.rules import RULES
 from ...core.path.rules.fixed import Convergence, Iteration
+from ...model.graph.graph import OpaqueGraph
 from ...model.priors.prior import Values
 from ...model.roles.variables import Variables
 from .runtime import Seed
@@ -63,10 +64,11 @@ class Settings:
             "method": stored(self.method),
             "stop": [stored(rule) for rule in self.rules],
             "max_iter": self.max_iter,
-            "start": list(variables.start),
+            "start": variables.graph.whole_names(variables.start),
             "shrink": shrink if shrink is None or isinstance(shrink, str) else list(shrink),
-            "held": list(variables.fixed),
+            "held": variables.graph.whole_names(variables.fixed),
             "potentials": dict(potentials) if isinstance(potentials, Mapping) else potentials,
+            "general": isinstance(variables.graph, OpaqueGraph),
         }
 
 

@@ -1,0 +1,88 @@
+"""The stages from the variables to a reading, with positions whitened by the priors."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from ...core.problem.problem import Geometry
+from ..graph.compiled import is_dear
+from ..graph.given import listed
+from ..graph.graph import OpaqueGraph
+from ..priors.prior import Values
+from ..roles.roles import Roles, assign_roles
+from ..roles.variables import Variables
+from .basins import Basins
+from .coordinates import Coordinates
+from .data_checks import check_gradient, check_noise, check_outcomes
+from .problems import Problems, fixed_design
+from .reading import Reading, hold
+from .self_check import SelfCheck
+from .start_checks import check_start, refuse_saddle, stuck_variables
+from .starts import finite_start, intercept_in_range, level_of_the_data
+
+
+def read_whitened(
+    variables: Variables,
+    geometry: Geometry,
+    shrink: Any,
+    seed: int,
+    known: Mapping[str, Any] | None,
+) -> Reading:
+    in_range = intercept_in_range(variables)
+    roles = assign_roles(variables.started(in_range), shrink)
+    check_gradient(roles)
+    dear = is_dear(outcome.log_density for outcome in roles.variables.densities)
+    if dear or isinstance(variables.graph, OpaqueGraph):
+        roles = roles.generalized()
+    known, coordinates = roles.variables.checked(known, "truth"), Coordinates(roles)
+    check_outcomes(coordinates.tapes)
+    problems = Problems(coordinates, fixed_design(coordinates), geometry, seed)
+    initial = coordinates.initial
+    SelfCheck(coordinates, coordinates.frame(initial), problems.problem(initial)).near_start()
+    problems, notes = _with_sane_start(problems)
+    if moved := [name for name in in_range if name not in roles.fitted]:
+        notes.append(_note(roles, moved, _NOT_FINITE))
+    known = {name: known[name] for name in roles.estimated if name in known}
+    if not known:
+        check_noise(roles)
+    return replace(hold(problems, known), notes=notes)
+
+
+_NOT_FINITE = "the likelihood or its gradient is not finite at the prior's centre"
+_VAGUE = "the prior is too vague to have a useful centre"
+
+
+def _note(roles: Roles, moved: Iterable[str], reason: str) -> str:
+    names = listed(map(roles.variables.graph.label, moved))
+    return f"The start of {names} was moved, because {reason}. The implied prior is centred there."
+
+
+def _started(problems: Problems, moved: Values) -> Problems:
+    own = problems.coordinates
+    roles = replace(own.roles, variables=own.roles.variables.started(moved))
+    coordinates = Coordinates(roles, own.tapes)
+    return replace(problems, coordinates=coordinates, design=fixed_design(coordinates))
+
+
+def _with_sane_start(problems: Problems) -> tuple[Problems, list[str]]:
+    """The problems, identified and at a start that a fit can leave, with a note of each move."""
+    roles, initial, notes = problems.coordinates.roles, problems.coordinates.initial, []
+    for mend, reason in ((level_of_the_data, _VAGUE), (finite_start, _NOT_FINITE)):
+        if moved := mend(problems):
+            problems = _started(problems, moved)
+            notes.append(_note(roles, moved, reason))
+    check_start(problems.coordinates, problems.problem(initial))
+    problems = problems.identified(initial)
+    if roles.affine:
+        return problems, notes
+    stuck = stuck_variables(problems.coordinates, problems.problem(initial))
+    if roles.variables.start_is_open(roles.moving) and (stuck or roles.curved):
+        moved, gain = Basins(problems).better(stuck)
+        if moved:
+            problems = _started(problems, moved).identified(initial)
+            reason = f"the prior's centre leads to a mode that is worse by {gain:,.0f} nats"
+            notes.append(_note(roles, moved, "the prior's centre is a saddle" if stuck else reason))
+            stuck = stuck_variables(problems.coordinates, problems.problem(initial))
+    if stuck:
+        refuse_saddle(roles.variables.graph.whole_names(stuck))
+    return problems, notes

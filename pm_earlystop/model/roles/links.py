@@ -1,0 +1,88 @@
+"""Finding each outcome's link, and the predictors behind it."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from pytensor import scalar as ps
+
+from ...core.errors import blaming
+from ..graph.derivatives import Order
+from ..graph.graph import Expression, flowing_into
+from ..outcomes.family import FamilyOutcome
+from ..outcomes.forms import LINKS, arguments, peeled
+from ..outcomes.outcome import DensityOutcome, Outcome
+from .intercepts import Columns, Side
+from .probe import Probe, sized
+
+
+class LinkChoice(NamedTuple):
+    """An outcome under its link."""
+
+    outcome: Outcome
+    affine: bool
+    sides: list[Side]
+    """Where to look for intercepts."""
+
+    @property
+    def curved(self) -> bool:
+        """Whether it is more than a regression, whose likelihood has one basin."""
+        if self.affine:
+            return False
+        size, sides = max(np.prod(self.outcome.layout), 2), [each.dual for each in self.sides]
+        linear = all(dual.order == Order.AFFINE for dual in sides)
+        if isinstance(self.outcome, FamilyOutcome):
+            return not linear
+        one_a_row = sum(np.size(dual.value) for dual in sides) == size
+        return not (isinstance(self.outcome, DensityOutcome) and linear and one_a_row)
+
+
+def choose_link(probe: Probe, outcome: Outcome) -> LinkChoice:
+    """The outcome under the link that makes its predictor affine, or else that has an intercept."""
+    if not isinstance(outcome, FamilyOutcome):
+        observed = isinstance(outcome, DensityOutcome)
+        locations = [each for each in outcome.locations if observed or each.owner]
+        return LinkChoice(outcome, False, [_behind_link(probe, each) for each in locations])
+    visible = [link for link in outcome.links if link != "identity" and outcome.shows(link)]
+    pulls, tried = outcome.pulls(probe.graph, probe.variables.point), list[LinkChoice]()
+    for link in visible or outcome.links:
+        seen = replace(outcome, link=link)
+        tape = probe.graph.tape([sized(seen.predictor, outcome.layout)])
+        with blaming(
+            f"The parameters of `{outcome.name}` do not fit the shape of its data, "
+            f"{outcome.data.shape}. Check that all inputs have the same number of rows."
+        ):
+            there = probe.linearize(tape, probe.generic)
+        affine = there[0].order == Order.AFFINE
+        if there[0].order == Order.SMOOTH and len(outcome.links) > 1 and not visible:
+            here = probe.linearize(tape, {})
+            affine = all(probe.same_block(here, there, name) for name in probe.priors)
+        sides = [Side(there[0], outcome.width or 1, pulls)]
+        if affine:
+            return LinkChoice(seen, True, sides)
+        if link == "softmax" and not visible:
+            sides = _thresholds(probe, outcome) or sides
+        if not tried or link != "identity":
+            tried.append(LinkChoice(seen, False, sides))
+    return next((each for each in tried if Columns(probe, each.sides).has_intercept), tried[0])
+
+
+def _thresholds(probe: Probe, outcome: FamilyOutcome) -> list[Side]:
+    """The predictors of an ordinal outcome, which has one between each class and the next."""
+    made = (arguments(each, ps.Sigmoid) for each in flowing_into([outcome.form.mean]))
+    duals = probe.linearize(probe.graph.tape({each[0] for each in made if each}), probe.generic)
+    layout = (*outcome.layout[:-1], outcome.layout[-1] - 1)
+    return [Side(dual, layout[-1]) for dual in duals if np.shape(dual.value) == layout]
+
+
+def _behind_link(probe: Probe, location: Expression) -> Side:
+    """A log-density's parameter on the scale, if any, on which something shifts all of it."""
+    sides = []
+    for link in ("identity", "log", "logit"):
+        inner = peeled(location, link)
+        tape = probe.graph.tape([LINKS[link](location) if inner is None else inner])
+        (dual,) = probe.linearize(tape, probe.generic)
+        sides.append(Side(dual))
+        if Columns(probe, sides[-1:]).has_intercept:
+            return sides[-1]
+    return sides[0]
