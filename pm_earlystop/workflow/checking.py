@@ -8,10 +8,11 @@ import numpy as np
 import xarray as xr
 
 from ..core.checks.replicates import MOST_REPLICATES, QUANTILES, Rerun, stop_p_values
-from ..core.checks.verdicts import Judgement, error_curve, judge, losses_under, unjudgeable
+from ..core.checks.verdicts import Judgement, error_curve, judge
 from ..core.levels import BAND
 from ..core.parallel import Gathered
 from ..core.path.driver import Path
+from ..model.posteriors.losses import losses_of, obstacle_to_judging
 from ..model.priors.frame import rows_of
 from ..results.labels import table, text
 from ..results.tree import extended
@@ -164,11 +165,11 @@ def _checked(
     rng = np.random.default_rng(seed_for(seed, "checks"))
     groups, attrs = arviz_groups(job, posterior, rng)
     judged = [Judgement()] * len(path.stops)
-    if not (obstacle := unjudgeable(likelihood)):
+    if not (obstacle := obstacle_to_judging(reading)):
         iterates = path.thinned(_MOST_JUDGED)
         numbers = [int(each.iteration) for each in iterates]
-        truths = map(reading.true_predictor, [*rows_of(posterior.values), *known])
-        losses, true = np.split(losses_under(job.problem, iterates, truths, rng), [posterior.count])
+        truths = [*rows_of(posterior.values), *known]
+        losses, true = np.split(losses_of(reading, iterates, truths, rng), [posterior.count])
         curve = error_curve(losses) | ({"true": true[0]} if known else {})
         groups["error_curve"] = table(curve, iteration=numbers).assign_attrs(probability=BAND)
         ess = min(posterior.diagnostics["ess"], posterior.count) or 1

@@ -131,9 +131,7 @@ class Stream:
         """
         reading, (stats, tracked) = self._job.reading, self._state.bins()
         names = reading.roles.moving
-        point = self._job.label.dataset({name: reading.variables.point[name] for name in names})
-        heads = [each[(slice(MOST_TRACKED),) * each.ndim] for each in point.data_vars.values()]
-        every = [label for each in heads for label in element_labels(each)[:MOST_TRACKED]]
+        every = [label for name in names for label in self._labels(name)[:MOST_TRACKED]]
         labels = every[: tracked.shape[1]]
         paths = np.zeros((len(tracked), len(labels)))
         for i, values in enumerate(map(self._values, tracked)):
@@ -144,6 +142,15 @@ class Stream:
         group["coefficients"] = xr.DataArray(paths, coords, ("row", "coefficient"))
         groups = {"stream": group, "estimate": self.estimate}
         return self._job.result(groups, {"floor": self.floor}, status="streaming", rows=self.rows)
+
+    def _labels(self, name: str) -> list[str]:
+        """The labels of at least the first few elements of a free variable."""
+        reading, label = self._job.reading, self._job.label
+        if part := reading.graph.parts.get(name):
+            (whole,) = label.dataset({part.shown_as: np.zeros(part.shape)}).data_vars.values()
+            return np.array(element_labels(whole))[part.places.ravel()].tolist()
+        (each,) = label.dataset({name: reading.variables.point[name]}).data_vars.values()
+        return element_labels(each[(slice(MOST_TRACKED),) * each.ndim])
 
     def _metric(self) -> Array:
         """Numbers that change if the model's start or metric does."""
@@ -158,6 +165,9 @@ class Stream:
         own = {"floor": self.floor, "schedule": self.schedule is not None, "seed": settings.seed}
         header = settings.stored(reading.variables) | {"stream_version": STREAM_VERSION} | own
         known = {**reading.frame.known, **reading.variables.start}
+        if wholes := reading.graph.whole_names(reading.graph.parts):
+            shown = reading.shown(reading.variables.point | known)
+            known |= {name: shown[name] for name in wholes}
         flat = reading.coordinates.flat_widths
         parts = {"state": vars(self._state), "known": known, "flat": flat}
         arrays = {f"{part}/{name}": each for part in parts for name, each in parts[part].items()}
@@ -195,6 +205,9 @@ class Stream:
         stream = cls.__new__(cls)
         options = restored_options(settings, known, known, settings["seed"])
         stream._set_up(model, schedule, settings["floor"], options, known)
+        if "general" not in settings and options["shrink"] is None:
+            options["shrink"] = _shrunk_before_roles_by_element(stream._job.reading, state["units"])
+            stream._set_up(model, schedule, settings["floor"], options, known)
         problems = stream._job.reading.problems.changed(flat)
         reading = Reading(problems, arrays["held"], stream._job.problem)
         stream._job, stream._rows = replace(stream._job, reading=reading), NewRows(reading)
@@ -203,3 +216,20 @@ class Stream:
             raise different_model("its variables or priors differ from the saved stream's")
         stream._state = StreamState(**state)
         return stream
+
+
+def _shrunk_before_roles_by_element(reading: Reading, units: Array) -> list[str]:
+    """The variables that a stream shrank, if it was saved when only whole ones had roles.
+
+    The file does not name them, but its fitted weights come first and alone have units but 1.
+    """
+    roles, graph, priors = reading.roles, reading.graph, reading.variables.priors
+    left = np.flatnonzero(units != 1).max(initial=-1) + 1
+    width, fitted = reading.problem.likelihood.blocks[0].width, []
+    whole = (name for name in roles.moving if name not in graph.parts)
+    for name in sorted(whole, key=lambda name: (name not in roles.fitted, priors[name].size)):
+        size = priors[name].size
+        if (size <= width or left > 0) if name in roles.fitted else size == left > 1:
+            fitted.append(name)
+            left -= size
+    return graph.whole_names(name for name in roles.moving if name not in fitted)

@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..families.base import half_squared_distances
 from ..levels import BAND_LEVELS, CONVINCED, LEAST_REGRET, TOLERATED
 from ..linalg.matrices import TINY, Array
 from ..problem.likelihood import Likelihood
 from ..problem.problem import Problem
-from ..problem.state import Iterate
+from ..problem.state import Iterate, State
 
 _ROUNDING = 1e-12  # Of a loss, which decides nothing where the least is zero.
 _LOSS_ROWS = 30_000  # Beyond this many, the loss is summed over a random subset and scaled up.
 _BATCH = 250  # Truths whose predictors are held at once.
-_LEAST_TERMS = 10  # A log-density's loss is a variance over its terms, which needs this many.
 
 
 class Judgement(NamedTuple):
@@ -30,8 +30,6 @@ def unjudgeable(likelihood: Likelihood) -> str | None:
     """Why no loss can be measured under ``likelihood``, if none can."""
     if not all(block.family.calibrated for block in likelihood.blocks):
         return "A pseudo-likelihood defines no error to judge a stop by. Use its holdout loss."
-    if not likelihood.has_sampler and likelihood.rows < _LEAST_TERMS:
-        return "The loss cannot be estimated from a log-density of so few terms. Give it one a row."
     return None
 
 
@@ -46,6 +44,22 @@ def losses_under(
     groups = batched((truth[places] for truth in truths), _BATCH)
     losses = np.concatenate([likelihood.divergence(np.stack(group), fits) for group in groups])
     return np.asarray(losses * problem.likelihood.rows / likelihood.rows)
+
+
+def quadratic_losses(center: State, iterates: list[Iterate], truths: Iterate) -> Array:
+    """The same to second order, by the information at ``center``, which needs no rows."""
+    info = center.information
+
+    def whitened(fitted: Array, positions: Array) -> Array:
+        fitted, positions = fitted - center.fitted, positions - center.position
+        own = (fitted + positions @ info.coupling.T) @ info.fitted @ info.fitted_root
+        return np.hstack([own, center.curvature.apply(np.sqrt, positions)])
+
+    fits = (
+        np.stack(each) for each in zip(*((i.fitted, i.position) for i in iterates), strict=True)
+    )
+    distances = half_squared_distances(whitened(truths.fitted, truths.position), whitened(*fits))
+    return np.maximum(distances, 0.0)
 
 
 def error_curve(losses: Array) -> dict[str, Array]:

@@ -56,7 +56,7 @@ def marginal_mode(density: Marginal) -> MarginalMode:
         most = _FREE_GRID if isinstance(density, GaussianMarginal) else _DEAR_GRID
         grid = density.scale_prior.grid(_BELOW, _ABOVE, int(min(span, most)))
         point = _climb(walk, max((np.append(point, log_scale) for log_scale in grid), key=walk))
-    may_have_kinks = not density.base.likelihood.has_sampler
+    may_have_kinks = not density.base.affine
     for _ in range(_ROUNDS):
         before = walk(point)
         point, spread, slope = _polish(walk, point, before)

@@ -18,6 +18,8 @@ ROUGH_MODE = 1e-2  # A tenth of an sd: enough for a proposal, which weights corr
 _CONVERGED = 1e-8  # A search that rounding ends short of its tolerance still has four digits.
 _MOST_STEPS = 500  # Smooth problems take ten; this allows for crawling along a corner.
 _HALVINGS = 40  # A step 1e-12 of Newton's is lost in rounding.
+_CUT, _NEGLIGIBLE = 1e-3, 1e-5  # A step cut to this share that gains fewer nats has met a kink,
+_MOST_BLOCKED = 3  # and after this many the secant pairs will not get round it.
 _FAR = 0.05  # After a step with a larger decrement, the factorisation is out of date,
 _OLDEST = 10  # as it is after this many steps of any size.
 _MEMORY = 12  # Secant pairs: those of one factorisation's life, and a few more.
@@ -38,7 +40,8 @@ def newton(
         needed = log_density + SUFFICIENT_GAIN * length * decrement - rounding
         return moved if problem.log_posterior(moved, variance) >= needed else None
 
-    precision, previous = state.precision(variance), np.inf
+    precision, blocked = state.precision(variance), 0
+    previous = least = np.inf
     history: deque[tuple[Array, Array]] = deque(maxlen=_MEMORY)
     gradient = state.score - state.position / variance
     for turn in range(_MOST_STEPS):
@@ -60,7 +63,11 @@ def newton(
             history.clear()
         elif step @ (before - gradient) > 0:
             history.append((length * step, before - gradient))
-        previous = decrement
+        previous, least = decrement, min(decrement, least)
+        blocked += length < _CUT and length * decrement < _NEGLIGIBLE
+        if blocked == _MOST_BLOCKED:
+            # No gradient vanishes at a kink, but one corrected by pairs from both sides does.
+            return state, precision, bool(least < _CONVERGED)
     return state, precision, bool(decrement < max(_CONVERGED, rounding))
 
 

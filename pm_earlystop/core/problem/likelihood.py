@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ..families.base import Family
+from ..families.base import Family, LogDensity
 from ..linalg.matrices import Array, Matrix
+
+_LEAST_TERMS = 10
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,9 @@ class Likelihood:
         self.has_deviance = all(family.has_deviance for family in families)
         self.has_sampler = all(family.has_sampler for family in families)
         self.single_trial = any(family.single_trial for family in families)
+        densities = (block for block in self.blocks if isinstance(block.family, LogDensity))
+        self.is_joint = any(block.rows < _LEAST_TERMS for block in densities)
+        """Whether some log-density comes whole, or in too few terms to tell their variance."""
         self.expected_chi2 = sum(block.rows * block.family.freedom for block in self.blocks)
 
     def split(self, eta: Array) -> list[tuple[Block, Array]]:

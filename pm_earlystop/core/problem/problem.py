@@ -205,6 +205,11 @@ class Problem:
         """The posterior mode at one scale."""
         return self.restore_mode(self.modes(np.array([scale], float)), 0)
 
+    @cached_property
+    def own_mode(self) -> State:
+        """The posterior mode at scale 1, which is the priors' own width."""
+        return self.mode(1.0)
+
     def evidence_scale(self) -> Any | None:
         return self.geometry.evidence_scale(self)
 

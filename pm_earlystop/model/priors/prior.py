@@ -138,11 +138,8 @@ class Prior:
 
     def allows(self, values: Values) -> bool:
         """Whether the variable's value lies inside its prior's support."""
-        if self.location is not None or self.flat:
-            return True
-        return (
-            not np.isnan(total := self.graph.evaluate(self.log_prior, values)) and total > -np.inf
-        )
+        everywhere = self.location is not None or self.flat
+        return everywhere or bool(self.graph.evaluate(self.log_prior, values) > -np.inf)
 
     def _valid_point(self, natural: Array, values: Values) -> Array:
         """A value in range, where a transform such as ``ordered`` rules out the prior's centre."""

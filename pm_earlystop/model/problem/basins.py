@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +11,8 @@ from scipy import special
 
 from ...core.linalg.matrices import Array
 from ...core.modes.marginal import BREAKDOWNS, finite
-from ...core.modes.maximum import flow_step
 from ...core.modes.newton import ROUGH_MODE, newton
+from ...core.path.methods.flow import GradientFlow
 from ...core.problem.problem import Problem
 from ...core.problem.state import Iterate, State
 from ..graph.compiled import is_dear
@@ -26,7 +27,8 @@ _BEST, _UNSCREENED = 2, 3  # Climbs from the best of each kind, and from draws t
 _RADII = (0.03, 1.0, 0.3, 1.0)  # In prior sds. The first only breaks a symmetry.
 _MOST_SCANNED = 4  # Coordinates at the least spacing; with more, each gets fewer points.
 _LEAST_POINTS, _SCAN_WIDTH = 12, 1.5  # Along one, and how many prior sds their spread is.
-_GROWTH, _MOST_STEPS = 4, 30  # Of the flow's steps: coarse, but it keeps to its basin.
+_FLOW, _COARSE = GradientFlow(), GradientFlow(6)  # A fit's own, and one that only explores.
+_MOST_STEPS = 150  # Of either: they span any raw units.
 _ROUNDS, _SETTLED = 4, 0.5  # Of fitting the noise and the rest in turn, until the gain is this.
 _MOST_NOISE = 12  # Numbers. More would cost more to fit than the climb.
 
@@ -58,7 +60,7 @@ class Basins:
         start = np.append(self.problem.start.fitted, self.problem.start.position)
         self.held = self._with_best_noise(start, coordinates.initial)
         self.problem = self.problems.problem(self.held)
-        self.default = self.climb(np.zeros(self.size))
+        self.default = self.climb(np.zeros(self.size), _FLOW)
 
     def _split(self, point: Array) -> list[Array]:
         return np.split(point, [self.problem.predictor.n_fitted])
@@ -100,15 +102,15 @@ class Basins:
         own = (prior.log_density(prior.forward(values[n], values), values) for n, prior in priors)
         return finite(lambda: self._at_noise(values, held) + sum(own))
 
-    def climb(self, begin: Array) -> Climb:
-        """Follow the flow as a fit would, and then go to the mode."""
+    def climb(self, begin: Array, flow: GradientFlow) -> Climb:
+        """Follow the ``flow``, and then go to the mode."""
         climb, problem = Climb(begin, begin, self.held, -np.inf), self.problem
         try:
             for turn in range(_ROUNDS if self.noise.size else 1):
                 problem = self.problems.problem(climb.held) if turn else problem
                 state = problem.profiled(Iterate(0, 0.0, *self._split(climb.end)))
                 state = newton(
-                    problem, state if turn else _flowed(problem, state), 1.0, ROUGH_MODE
+                    problem, state if turn else _flowed(problem, state, flow), 1.0, ROUGH_MODE
                 )[0]
                 end, before = np.append(state.fitted, state.position), climb.log_density
                 held = self._with_best_noise(end, climb.held)
@@ -177,32 +179,42 @@ class Basins:
 
     def better(self, stuck: Collection[str]) -> tuple[dict[str, Array], float]:
         """A start for the variables that must move, if any must, and the nats that it gains."""
-        climbs = list(map(self.climb, [*self._initial(), *self._drawn(), *self._scanned()]))
+        begins = [*self._initial(), *self._drawn(), *self._scanned()]
+        needed = -np.inf if stuck else self.default.log_density + MARGIN
+        climbs = [self.climb(begin, _COARSE) for begin in begins]
         best = max(each.log_density for each in climbs)
-        gain = best - self.default.log_density
-        if not (gain > MARGIN or (stuck and np.isfinite(best))):
+
+        def rank(climb: Climb) -> tuple[float, float]:
+            return -min(climb.log_density, best - _TIE), np.abs(self._split(climb.begin)[1]).sum()
+
+        # Coarse steps can leap to a basin that a fit's would not reach.
+        hopeful = sorted((each for each in climbs if each.log_density > needed), key=rank)
+        repeated = ((each, self.climb(each.begin, _FLOW)) for each in hopeful)
+        kept = (
+            new for old, new in repeated if new.log_density > max(old.log_density - _TIE, needed)
+        )
+        if (winner := next(kept, None)) is None:
             return {}, 0.0
-        tied = (each.begin for each in climbs if each.log_density >= best - _TIE)
-        begin = min(tied, key=lambda each: float(np.linalg.norm(self._split(each)[1])))
-        names = sorted(self.frame.priors, key=lambda name: -self.frame.priors[name].size)
-        for name in [each for each in names if each not in stuck]:
+        return self._fewest_moved(winner, stuck), winner.log_density - self.default.log_density
+
+    def _fewest_moved(self, winner: Climb, stuck: Collection[str]) -> dict[str, Array]:
+        """Where the ``winner`` began, for the variables without which it would not have won."""
+        begin, priors, moved = winner.begin, self.frame.priors, set(self.frame.priors)
+        for name in sorted(moved - set(stuck), key=lambda name: (-priors[name].size, name)):
             trial = np.where(self._of([name]), 0.0, begin)
-            if np.array_equal(trial, begin) or self.climb(trial).log_density >= best - _TIE:
+            same = np.array_equal(trial, begin)
+            if same or (
+                trial.any() and self.climb(trial, _FLOW).log_density > winner.log_density - _TIE
+            ):
                 begin = trial
-                names.remove(name)
+                moved.remove(name)
         values = self.values(begin)
-        return {name: values[name] for name in self.frame.priors if name in names}, gain
+        return {name: values[name] for name in priors if name in moved}
 
 
-def _flowed(problem: Problem, state: State) -> State:
-    """The state at the time that the priors as written amount to."""
-    step = problem.geometry.stable_step(state)
-    for _ in range(_MOST_STEPS):
-        if (
-            state.time >= 1
-            or state.ending
-            or not (moved := flow_step(problem, state, min(step, 1.0)))
-        ):
+def _flowed(problem: Problem, state: State, flow: GradientFlow) -> State:
+    """The state at the time that the priors as written amount to, or sooner at the top."""
+    for moved in islice(flow.iterate_from(problem, state), _MOST_STEPS):
+        if moved.time >= 1 or moved.decrement < ROUGH_MODE:
             break
-        state, step = moved[0], _GROWTH * moved[1]
-    return state
+    return moved

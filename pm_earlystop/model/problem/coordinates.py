@@ -88,9 +88,15 @@ class Coordinates:
 
     def gathered(self, whites: Values) -> tuple[Array, Array]:
         """The adjoint of `whites`: the fitted and the shrunk coordinates."""
-        fitted = [whites[name][at.start - at.stop :] for name, at in self.fitted_slices.items()]
-        shrunk = [whites[name][: at.stop - at.start] for name, at in self.shrunk_slices.items()]
-        return np.concatenate([np.zeros(0), *fitted]) @ self.basis, np.concatenate(shrunk)
+        fitted = [
+            whites[name][..., at.start - at.stop :] for name, at in self.fitted_slices.items()
+        ]
+        shrunk = [
+            whites[name][..., : at.stop - at.start] for name, at in self.shrunk_slices.items()
+        ]
+        return np.concatenate([shrunk[0][..., :0], *fitted], -1) @ self.basis, np.concatenate(
+            shrunk, -1
+        )
 
     def mask(self, names: Collection[str]) -> Array:
         """Which shrunk coordinates belong to ``names``."""

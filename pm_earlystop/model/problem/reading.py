@@ -97,6 +97,11 @@ class Reading:
         fitted, positions = zip(*((each.fitted, each.position) for each in iterates), strict=True)
         return self.many(np.stack(fitted), np.stack(positions))
 
+    def located(self, values: Values) -> Iterate:
+        """The inverse of `many`, at the held values."""
+        whites = {name: self.frame.whiten(name, values) for name in self.roles.moving}
+        return Iterate(0, 0.0, *self.coordinates.gathered(whites))
+
     @cached_property
     def true_predictor(self) -> Callable[[Values], Array]:
         """The predictor as a function of values, with the noise held: only location is judged."""

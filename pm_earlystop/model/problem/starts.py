@@ -7,11 +7,13 @@ from ...core.linalg.matrices import Array
 from ...core.modes.marginal import finite
 from ..priors.prior import Prior
 from ..roles.variables import Variables
+from .basins import MARGIN
 from .problems import Problems
 from .start_checks import is_sound
 
 _INTERCEPT_STEPS = np.outer(np.geomspace(0.01, 1e4, 13), [1, -1]).ravel()  # Two a decade, each way.
 _LEVELS = 30.0  # Either way, on a log scale: any raw units.
+_SHORT = 1.0  # Nats by which a level stops short of the best, which zero counts do not have.
 _JITTERS = (0.1, -0.1, 1.0, -1.0)  # In prior sds, tried in turn.
 
 
@@ -38,23 +40,27 @@ def intercept_in_range(variables: Variables) -> dict[str, Array]:
 
 
 def level_of_the_data(problems: Problems) -> dict[str, Array]:
-    """For vectors with vague priors and no intercept beside them, the best common value."""
+    """For vectors with vague priors, the nearest common value at which the data are plausible."""
     coordinates, roles = problems.coordinates, problems.coordinates.roles
-    tapes, point, moved = coordinates.tapes, roles.variables.point, dict[str, Array]()
+    unstarted = (coordinates.priors[n] for n in roles.shrunk if n not in roles.variables.start)
+    if not (vague := [prior for prior in unstarted if prior.vague and prior.size > 1]):
+        return {}
+    problem, frame = problems.problem(coordinates.initial), coordinates.frame(coordinates.initial)
+    whites, moved = frame.zeros(), []
 
     def at(level: float, prior: Prior) -> dict[str, Array]:
-        return {prior.name: prior.backward(prior.center(point) + level, point)}
+        return whites | {prior.name: level / frame.roots[prior.name].diagonal()}
 
-    def cost(level: float, prior: Prior) -> float:
-        values = point | moved | at(level, prior)
-        return -finite(lambda: tapes.likelihood(values).loglik(tapes.eta(values)))
+    def cost(level: float, prior: Prior, floor: float = 0.0) -> float:
+        position = coordinates.gathered(at(level, prior))[1]
+        return -finite(lambda: problem.state(position).loglik) - floor
 
-    unstarted = (coordinates.priors[n] for n in roles.shrunk if n not in roles.variables.start)
-    for prior in (each for each in unstarted if each.vague and each.size > 1 and not roles.fitted):
+    for prior in vague:
         best = scipy.optimize.minimize_scalar(cost, bounds=(-_LEVELS, _LEVELS), args=(prior,))
-        if np.isfinite(best.fun) and abs(best.x) < _LEVELS - 1:
-            moved |= at(best.x, prior)
-    return moved
+        if MARGIN < cost(0.0, prior) - best.fun < np.inf:
+            whites = at(scipy.optimize.brentq(cost, 0, best.x, (prior, best.fun + _SHORT)), prior)
+            moved.append(prior.name)
+    return {name: frame.values(whites)[name] for name in moved}
 
 
 def finite_start(problems: Problems) -> dict[str, Array]:

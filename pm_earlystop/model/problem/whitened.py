@@ -20,6 +20,10 @@ from .self_check import SelfCheck
 from .start_checks import check_start, refuse_saddle, stuck_variables
 from .starts import finite_start, intercept_in_range, level_of_the_data
 
+_FEW_COORDINATES = 8  # Each costs two gradients, and the tape's Hessian some twenty.
+_NOT_FINITE = "the likelihood or its gradient is not finite at the prior's centre"
+_VAGUE = "the prior is too vague to have a useful centre"
+
 
 def read_whitened(
     variables: Variables,
@@ -31,9 +35,7 @@ def read_whitened(
     in_range = intercept_in_range(variables)
     roles = assign_roles(variables.started(in_range), shrink)
     check_gradient(roles)
-    dear = is_dear(outcome.log_density for outcome in roles.variables.densities)
-    if dear or isinstance(variables.graph, OpaqueGraph):
-        roles = roles.generalized()
+    roles = roles.generalized() if _takes_the_general_route(roles) else roles
     known, coordinates = roles.variables.checked(known, "truth"), Coordinates(roles)
     check_outcomes(coordinates.tapes)
     problems = Problems(coordinates, fixed_design(coordinates), geometry, seed)
@@ -48,8 +50,14 @@ def read_whitened(
     return replace(hold(problems, known), notes=notes)
 
 
-_NOT_FINITE = "the likelihood or its gradient is not finite at the prior's centre"
-_VAGUE = "the prior is too vague to have a useful centre"
+def _takes_the_general_route(roles: Roles) -> bool:
+    """Whether it must, or whether differences of a gradient are quicker than the tape's Hessian."""
+    variables = roles.variables
+    if isinstance(variables.graph, OpaqueGraph):
+        return True
+    few = sum(variables.priors[name].size for name in roles.moving) <= _FEW_COORDINATES
+    only_densities = len(variables.densities) == len(variables.outcomes)
+    return (few and only_densities) or is_dear(each.log_density for each in variables.densities)
 
 
 def _note(roles: Roles, moved: Iterable[str], reason: str) -> str:

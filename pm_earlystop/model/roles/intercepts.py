@@ -81,15 +81,15 @@ class Columns:
             rest = np.arange(np.prod(shape) // shape[axis]).reshape(np.delete(shape, axis))
             yield np.broadcast_to(np.expand_dims(rest, axis), shape).ravel()
 
-    def _matched(self, name: str, sums: Array, labels: Array) -> Array:
-        """For each element, the label of the sum of which its column is a multiple, or -1."""
-        both = [
-            each / np.linalg.norm(each, axis=1)[:, None] for each in (self.signatures[name], sums)
-        ]
-        own, theirs = np.nan_to_num(both[0]), np.nan_to_num(both[1], nan=1.0)
+    def _matched(self, name: str, sums: Array) -> Array:
+        """Which elements have a column that is a multiple of one whose signature is in ``sums``."""
+        own, theirs = (
+            np.nan_to_num(each / (np.linalg.norm(each, axis=1)[:, None] + TINY))
+            for each in (self.signatures[name], sums)
+        )
         tree = scipy.spatial.KDTree(np.vstack([theirs, -theirs]))
-        gaps, nearest = tree.query(own, distance_upper_bound=max(_PARALLEL, self.tolerance))
-        return np.where(np.isfinite(gaps), labels[nearest % len(sums)], -1)
+        gaps, _ = tree.query(own, distance_upper_bound=max(_PARALLEL, self.tolerance))
+        return np.asarray(np.isfinite(gaps) & own.any(axis=1))
 
     def group_means(self, name: str) -> Array:
         """The elements that do what moving all of another variable's groups alike would do."""
@@ -97,7 +97,7 @@ class Columns:
         for other in (each for each in self.priors if each != name):
             for places in self._sums(other):
                 sums = matrices.selection(places, places.max() + 1).T @ self.signatures[other]
-                means |= self._matched(name, sums, np.arange(len(sums))) >= 0
+                means |= self._matched(name, sums)
                 if not means.all() and self._is_nested(name, other, places):
                     means[:] = True
         return means
@@ -117,20 +117,18 @@ class Columns:
 
     def per_output(self, names: Collection[str]) -> dict[str, Array]:
         """The elements that shift one output of several, where every output has such a one."""
-        found, first = {name: np.zeros(self.priors[name].size, bool) for name in names}, 0
-        for side in self.sides:
+        found = {name: np.zeros(self.priors[name].size, bool) for name in names}
+        ends = np.cumsum([np.size(side.dual.value) for side in self.sides])
+        for side, probes in zip(self.sides, np.split(self.centered, ends, axis=1), strict=False):
             shape = np.shape(side.dual.value)
-            probes, first = (
-                self.centered[:, first:][:, : int(np.prod(shape))],
-                first + np.prod(shape, dtype=int),
-            )
             if side.width > 1 or len(shape) < 2 or not 1 < min(shape) < sorted(shape)[1]:
                 continue
             outputs = np.moveaxis(probes.reshape(-1, *shape), 1 + np.argmin(shape), 0)
             sums = outputs.reshape(min(shape), _PROBES, -1).sum(axis=2)
-            matches = {n: self._matched(n, sums, np.arange(len(sums))) for n in names}
-            if sum(np.sum(each >= 0) for each in matches.values()) >= len(sums):
-                found = {name: found[name] | (matches[name] >= 0) for name in names}
+            matches = {name: self._matched(name, sums) for name in names}
+            shifts = (each | self.constant[name] for name, each in matches.items() if each.any())
+            if sum(map(np.sum, shifts)) >= len(sums):
+                found = {name: found[name] | matches[name] for name in names}
         return found
 
     @cached_property

@@ -74,7 +74,16 @@ class Job:
             max_iter = int(dt["iteration_stats"]["iteration"][-1])
         stored = map(restored, (settings["method"], *settings["stop"]))
         method, *rules = dt.encoding.get("choices") or stored
-        return cls.create(graph, options, method, rules, max_iter, estimate)
+        job = cls.create(graph, options, method, rules, max_iter, estimate)
+        roles = dt["roles"]["role"].to_series().to_dict()
+        now = {storable(name): role for name, (role, _, _) in job.reading.roles.table().items()}
+        shrunk = [name for name in graph.free if roles.get(storable(graph.label(name))) == "shrunk"]
+        if roles == now or not shrunk or job.problem.geometry.name != "normal":
+            return job
+        # The result is from a release that gave this model other roles.
+        return cls.create(
+            graph, options | Options(shrink=shrunk), method, rules, max_iter, estimate
+        )
 
     @property
     def problem(self) -> Problem:
@@ -160,7 +169,8 @@ def different_model(reason: str) -> ModelError:
 def stored_values(group: xr.DataTree | xr.Dataset, graph: ModelGraph) -> dict[str, Array]:
     """Every free variable's value in a group without leading axes."""
     names = [n for n in (*graph.free, *graph.deterministics) if storable(n) in group.data_vars]
-    values = graph.free_values({name: group[storable(name)].to_numpy() for name in names})
+    shown = {name: group[storable(name)].to_numpy() for name in names}
+    values = graph.free_values(shown)
     if missing := [name for name in graph.free if name not in values]:
         raise different_model(f"the result has no `{missing[0]}`")
-    return values
+    return values | {name: shown[name] for name in graph.whole_names(graph.parts)}

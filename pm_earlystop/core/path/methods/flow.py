@@ -56,8 +56,11 @@ class GradientFlow(Method):
         return problem.filtered(lambda values: np.exp(-time * values), iteration, time)
 
     def iterate(self, problem: Problem) -> Iterator[State]:
-        state = self.at(problem, 0) or problem.initial_state()
-        step = _FIRST_STEP * problem.stable_step()
+        return self.iterate_from(problem, self.at(problem, 0) or problem.initial_state())
+
+    def iterate_from(self, problem: Problem, state: State) -> Iterator[State]:
+        """The iterates from any ``state`` of a problem that has no closed form."""
+        step = _FIRST_STEP * problem.geometry.stable_step(state)
         while True:
             yield state
             if state.ending:

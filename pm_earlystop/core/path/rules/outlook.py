@@ -1,16 +1,19 @@
 """What the score at a state says of the rest of the flow."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from ...families.base import LogDensity
 from ...linalg.matrices import TINY
+from ...problem.curvature import Eigen
 from ...problem.problem import Problem
 from ...problem.state import State
 from ..method import Method
 from ..rule import lacking_likelihood
 
 NOTABLE_GAIN = 2.0  # In deviance + 2 df: what one more useless parameter would cost.
+_PLATEAU = 4.0  # The same for a mode, which may differ from the best iterate by a little anyway.
 _LATER_RANGE = (0.1, 10.0)  # Times 1 / λ: from when a direction starts to move until it is fitted.
 _LATER_STEP = 0.5  # In the log of the time. No filter changes faster than that resolves.
 
@@ -33,5 +36,31 @@ def nothing_left(problem: Problem, method: Method, state: State) -> Any:
     low, high = np.log(_LATER_RANGE / np.array([score.values.max(), score.values.min()]))
     later = np.exp(np.arange(low, high + _LATER_STEP, _LATER_STEP))[:, None]
     fall = score.quadratic_form(lambda values: (-np.expm1(-2 * later * values) / values).T)
-    cost = state.curvature.trace(lambda v: -2 * np.exp(-state.time * v) * np.expm1(-later * v))
-    return np.max(fall / problem.dispersion - cost, axis=-1) <= NOTABLE_GAIN
+    price = 2 * _noise_per_direction(state)
+    cost = state.curvature.trace(lambda v: -price * np.exp(-state.time * v) * np.expm1(-later * v))
+    nothing = np.max(fall / problem.dispersion - cost, axis=-1) <= NOTABLE_GAIN
+    quadratic_enough = problem.affine and problem.likelihood.has_chi2
+    return nothing if quadratic_enough else nothing and not _on_a_plateau(problem, state)
+
+
+def _noise_per_direction(state: State) -> Any:
+    """The score's variance over the information, as in Takeuchi's criterion, and at least 1.
+
+    They differ for a log-density, whose observed information may vanish in rows that still pull.
+    """
+    curvature, likelihood = state.curvature, state.likelihood
+    by_row = isinstance(curvature, Eigen) and curvature.has_rows and not likelihood.is_joint
+    if not (by_row and all(isinstance(each.family, LogDensity) for each in likelihood.blocks)):
+        return 1.0
+    return np.maximum(np.sum(cast(Eigen, curvature).rows ** 2, axis=0) / curvature.values, 1.0)
+
+
+def _on_a_plateau(problem: Problem, state: State) -> bool:
+    """Whether the mode at scale 1 is notably better, though the score here shows no sign of it.
+
+    Far from the data, a heavy-tailed or non-linear likelihood can be nearly level.
+    """
+    mode = problem.own_mode
+    df = mode.fitted.size + mode.curvature.trace(lambda values: values / (1 + values))
+    gain = 2 * (mode.loglik - state.loglik) / problem.dispersion - 2 * max(df - state.df, 0.0)
+    return bool(gain > _PLATEAU)
