@@ -130,9 +130,9 @@ def censored_weibull(d):
     pm.Censored("y", latent, lower=None, upper=150, observed=np.minimum(times, 150))
 
 
-@entry(fitted="", held="sigma", affine=False)
+@entry(held="sigma", affine=False)
 def observed_autoregression(d):
-    rho, sigma = pm.Normal("rho", shape=2), pm.HalfNormal("sigma")
+    rho, sigma = pt.stack([pm.Normal("a"), pm.Normal("rho")]), pm.HalfNormal("sigma")
     pm.AR("y", rho, sigma, init_dist=pm.Normal.dist(), constant=True, observed=d.wavy)
 
 

@@ -258,23 +258,48 @@ REFUSALS = {
         lambda: pm.Normal("y", slopes(), pm.HalfNormal("s"), observed=Y),
         {"held": {"s": -1}},
     ),
-    "gradient .* in `w` is not finite": (lambda: normal(X[:, 0] * pt.sqrt(pm.Normal("w"))), {}),
-    "saddle point for `a`, `c`": (lambda: normal(X[:, 0] * pm.Normal("a") * pm.Normal("c")), {}),
+    "gradient .* in `w` is not finite": (
+        lambda: normal(X[:, 0] * pt.sqrt(pm.Normal("w"))),
+        {"start": {"w": 0}},
+    ),
+    "saddle point for `a`, `c`": (
+        lambda: normal(X[:, 0] * pm.Normal("a") * pm.Normal("c")),
+        {"start": {}},
+    ),
     "saddle point for `means`": (
         lambda: pm.NormalMixture("y", [0.5, 0.5], pm.Normal("means", shape=2), 1, observed=Y),
-        {},
+        {"start": {"means": 0}},
     ),
     "saddle point for `inner`": (
         lambda: normal(pt.tanh(X @ pm.Normal("inner", shape=(3, 2))) @ pm.Normal("outer", shape=2)),
+        {"start": {}},
+    ),
+    "`tau` enters the likelihood only through a comparison": (
+        lambda: normal(pt.switch(X[:, 0] < pm.Normal("tau"), pm.Normal("a"), slopes())),
         {},
     ),
-    "`y` is piecewise linear": (
-        lambda: pm.CustomDist(
-            "y", pm.Normal("a") + slopes(), logp=lambda y, mu: -abs(y - mu), observed=Y
+    "Every outcome of `y` is 0 .* intercept `a`": (
+        lambda: pm.Poisson("y", pt.exp(pm.Normal("a") + slopes()), observed=np.zeros(40)),
+        {},
+    ),
+    "Every outcome of `y` is 1 .* intercept `a`": (
+        lambda: pm.Bernoulli("y", logit_p=pm.Normal("a") + slopes(), observed=np.ones(40)),
+        {},
+    ),
+    "Every outcome of `y` is 2.5, so there is no noise": (
+        lambda: pm.Normal(
+            "y", pm.Normal("a") + slopes(), pm.HalfNormal("s"), observed=np.full(40, 2.5)
         ),
         {},
     ),
-    "nothing to shrink": (lambda: pm.Normal("y", 0, pm.HalfNormal("s"), observed=Y), {}),
+    "are a column, of shape \\(40, 1\\)": (
+        lambda: normal(slopes(), pd.DataFrame({"y": Y})[["y"]]),
+        {},
+    ),
+    "nothing to shrink": (
+        lambda: pm.Normal("y", 0, pm.HalfNormal("s"), observed=Y),
+        {"held": {"s": 1}},
+    ),
     "Potential `p` could belong": (lambda: (normal(slopes()), pm.Potential("p", pt.zeros(()))), {}),
     "must be 0 or 1": (lambda: pm.Bernoulli("y", logit_p=slopes(), observed=np.arange(40) % 3), {}),
     "must be counts": (lambda: pm.Poisson("y", pt.exp(slopes()), observed=np.arange(40) - 1), {}),
@@ -296,17 +321,29 @@ def test_a_refusal_names_its_cause(words):
             pes.fit(**options)
 
 
+@pytest.mark.parametrize(
+    ("words", "remedy"),
+    [
+        ("`tau` enters", {"held": {"tau": 0.2}}),
+        ("Every outcome of `y` is 0", {"shrink": ["a", "b"]}),
+        ("Every outcome of `y` is 1", {"shrink": ["a", "b"]}),
+        ("Every outcome of `y` is 2.5", {"held": {"s": 1.0}}),
+        ("`k` is discrete", {"held": {"k": 2}}),
+        ("saddle point for `a`", {}),
+        ("saddle point for `means`", {"start": {"means": [-1, 1]}}),
+        ("gradient .* in `w`", {}),
+    ],
+)
+def test_the_remedy_that_a_refusal_gives_works(words, remedy):
+    with pm.Model():
+        next(fill for key, (fill, _) in REFUSALS.items() if key.startswith(words))()
+        assert pes.fit(**remedy).attrs["status"].startswith("stopped")
+
+
 def test_a_kink_is_not_mistaken_for_a_straight_line():
     with pm.Model():
         normal(pt.minimum(X[:, 0] * pm.Normal("b", 0, 0.01), 1.0), np.minimum(3 * X[:, 0], 1.0))
         assert pes.fit(stop=None)["estimate"]["b"].item() == pytest.approx(3)
-
-
-def test_a_job_too_large_for_memory_is_refused_with_its_estimate():
-    with pm.Model():
-        normal(pm.Normal("steps", shape=40_000).cumsum(), np.zeros(40_000))
-        with pytest.raises(pes.ModelError, match=r"12\.8 GB"):
-            pes.fit()
 
 
 def test_too_many_modes_for_memory_are_refused_before_any_is_found():

@@ -1,12 +1,10 @@
 """Every kind of model, against PyMC's own view of it."""
 
 import numpy as np
-import pymc.dims as pmd
 import pytensor
-import pytensor.tensor as pt
 import pytest
 import xarray as xr
-from helpers import PYTHON, find_map
+from helpers import compiled, find_map, point_of, roles_of, slope_and_curvature
 from zoo import ZOO
 
 import pm_earlystop as pes
@@ -26,38 +24,10 @@ NOT_THE_USERS_PRIOR = [
 """Their centred prior is a normal stand-in, includes a Potential, or has another centre."""
 
 
-def compiled(model, expression):
-    return model.compile_fn(expression, inputs=model.value_vars, on_unused_input="ignore", **PYTHON)
-
-
-def point_of(model, values):
-    """Natural ``values`` as a point of PyMC's log-density."""
-    point = {}
-    for rv in model.free_RVs:
-        value, transform = values[rv.name].values, model.rvs_to_transforms[rv]
-        if transform is not None:
-            constant = (
-                rv.type.filter_variable(pt.as_tensor(value))
-                if isinstance(rv, pt.TensorVariable)
-                else pmd.as_xtensor(value, dims=rv.dims)
-            )
-            value = transform.forward(constant, *rv.owner.inputs).eval(**PYTHON)
-        point[model.rvs_to_values[rv].name] = value
-    return point
-
-
 def modes_of(model, scales, options):
     dt = pes.map_path(model, scales=scales, **options)
     held, modes = dt["start"].to_dataset(), dt["map_estimates"].to_dataset()
     return [point_of(model, held.assign(modes.sel(prior_scale=scale))) for scale in scales]
-
-
-def slope_and_curvature(function, point, direction, step=1e-4):
-    below, at, above = (
-        function(point | {name: point[name] + h * each for name, each in direction.items()})
-        for h in (-step, 0, step)
-    )
-    return (above - below) / 2 / step, (2 * at - above - below) / step**2
 
 
 @pytest.mark.parametrize("name", sorted(set(ZOO) - {*NOT_THE_USERS_PRIOR, "minibatch"}))
@@ -96,9 +66,9 @@ def test_roles_are_read_and_the_centered_model_has_the_same_mode(name):
     model, settings = entry.build(), str(pytensor.config)
     before = pytensor.dprint(list(model.named_vars.values()), file="str")
     dt = pes.map_path(model, scales=[0.05, 0.15, 0.5], **entry.options)
-    roles = pes.summary(dt, kind="roles")["role"]
-    assert set(roles.index[roles == "fitted"]) == entry.fitted
-    assert set(roles.index[roles == "held"]) == entry.held
+    assert {name for name, role in roles_of(dt).items() if role == "fitted"} == entry.fitted
+    assert {name for name, role in roles_of(dt).items() if role == "held"} == entry.held
+    assert "notes" not in dt.attrs
     scale = 0.05 if name == "neural_network" else 0.5  # Wider priors leave it several modes.
     ours, theirs = (
         dt["map_estimates"].sel(prior_scale=scale),

@@ -33,7 +33,7 @@ def obstacle_to_judging(reading: Reading) -> str | None:
     ]
     if likelihood.is_joint and multipliers:
         return (
-            f"The log-density comes as one sum, in which `{multipliers[0]}` scales other variables. "
+            f"The log-density is one sum, in which `{multipliers[0]}` scales other variables. "
             "Give it a term a row, or write those variables in centred form."
         )
     return unjudgeable(likelihood)
