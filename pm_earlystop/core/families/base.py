@@ -79,6 +79,16 @@ class Family(ABC):
         """The SciPy distribution and its arguments, for tail areas and quantiles."""
         raise NotImplementedError
 
+    def log_below(self, eta: Array, bound: Any) -> Array:
+        """The log of the chance of an outcome up to ``bound``."""
+        law, arguments = self.distribution(eta)
+        return np.asarray(law.logcdf(bound, *arguments))
+
+    def log_above(self, eta: Array, bound: Any) -> Array:
+        """The log of the chance of an outcome beyond ``bound``."""
+        law, arguments = self.distribution(eta)
+        return np.asarray(law.logsf(bound, *arguments))
+
     def saturated(self, y: Array) -> Array:
         """The log-density when the predictor fits ``y`` exactly."""
         raise NotImplementedError

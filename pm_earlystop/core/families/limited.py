@@ -77,12 +77,10 @@ class Censored(Bounded):
     has_chi2 = False
 
     def _log_below(self, eta: Array) -> Array:
-        law, arguments = self.base.distribution(eta)
-        return np.asarray(law.logcdf(self.lower, *arguments))
+        return self.base.log_below(eta, self.lower)
 
     def _log_above(self, eta: Array) -> Array:
-        law, arguments = self.base.distribution(eta)
-        return np.asarray(law.logsf(self.upper - self.discrete, *arguments))
+        return self.base.log_above(eta, self.upper - self.discrete)
 
     def _by_side(self, y: Array, below: Any, inside: Array, above: Any) -> Array:
         return np.where(y <= self.lower, below, np.where(y >= self.upper, above, inside))
@@ -118,12 +116,22 @@ class Truncated(Bounded):
     may_be_overdispersed = of_base("may_be_overdispersed")
 
     def _log_mass(self, eta: Array) -> Array:
-        law, arguments = self.base.distribution(eta)
-        lower = self.lower - self.discrete
-        below, through = law.logcdf(lower, *arguments), law.logcdf(self.upper, *arguments)
-        above, beyond = law.logsf(lower, *arguments), law.logsf(self.upper, *arguments)
+        return self._log_between(eta, self.lower - self.discrete, self.upper)
+
+    def _log_between(self, eta: Array, lower: Any, upper: Any) -> Array:
+        below, through = self.base.log_below(eta, lower), self.base.log_below(eta, upper)
+        above, beyond = self.base.log_above(eta, lower), self.base.log_above(eta, upper)
         from_above = above + np.log(-np.expm1(beyond - above))
-        return np.where(below > above, from_above, through + np.log(-np.expm1(below - through)))
+        mass = np.where(below > above, from_above, through + np.log(-np.expm1(below - through)))
+        return np.where(lower < upper, mass, -np.inf)
+
+    def log_below(self, eta: Array, bound: Any) -> Array:
+        inside = self._log_between(eta, self.lower - self.discrete, np.minimum(bound, self.upper))
+        return np.asarray(inside - self._log_mass(eta))
+
+    def log_above(self, eta: Array, bound: Any) -> Array:
+        inside = self._log_between(eta, np.maximum(bound, self.lower - self.discrete), self.upper)
+        return np.asarray(inside - self._log_mass(eta))
 
     def log_density(self, y: Array, eta: Array) -> Array:
         return self.base.log_density(y, eta) - self._log_mass(eta)
@@ -141,4 +149,4 @@ class Truncated(Bounded):
         return self.base.saturated(y)
 
     def nodes(self, eta: Array, lower: Any = -np.inf, upper: Any = np.inf) -> tuple[Array, Array]:
-        return self.base.nodes(eta, self.lower, self.upper)
+        return self.base.nodes(eta, np.maximum(lower, self.lower), np.minimum(upper, self.upper))

@@ -224,7 +224,9 @@ class Problem:
     @cached_property
     def dispersion(self) -> float:
         """How many times more variable the counts are than their family allows, at least 1."""
-        counts = any(block.family.may_be_overdispersed for block in self.likelihood.blocks)
+        # Counts of 0 and 1, as in a survival model, cannot show their spread.
+        blocks = self.likelihood.blocks
+        counts = any(each.family.may_be_overdispersed and each.y.max() > 1 for each in blocks)
         return self.geometry.dispersion(self) if counts and self.likelihood.has_chi2 else 1.0
 
     def loss_from(self, truth: Array) -> Callable[[State], Any]:

@@ -16,7 +16,7 @@ from pytensor.tensor.random.type import RandomType
 from ...core.errors import ModelError
 from .graph import Expression, Free, ModelGraph, Observed, substitute
 from .joint import separated
-from .named_dims import is_labelled, labelled_like, lowered, unlabelled
+from .named_dims import is_labelled, labelled_like, lowered, unlabelled, unwrapped
 from .private import default_transform
 from .tape import evaluate
 
@@ -37,7 +37,8 @@ def copy_model(model: pm.Model) -> ModelGraph:
         if inner.owner not in nodes:
             inputs = [substitute(each, memo) for each in inner.owner.inputs]
             nodes[inner.owner] = inner.owner.clone_with_new_inputs(inputs, strict=False)
-        return lowered(nodes[inner.owner].outputs[inner.index])
+        moved = nodes[inner.owner].outputs[inner.index]
+        return lowered(unwrapped(moved) if rv in data else moved)
 
     values = {rv: pt.tensor(dtype=rv.dtype, shape=rv.type.shape) for rv in model.free_RVs}
     memo |= {rv: labelled_like(rv, value) for rv, value in values.items()}

@@ -59,7 +59,7 @@ def split(graph: ModelGraph, name: str, kinds: Array) -> ModelGraph:
     parts = {}
     for i, label in enumerate([name, *labels]):
         part = Free(label if i else f"{name}[rest]", values[i], rvs[i], free.transform, None)
-        parts[part] = Part(name, kinds.shape, groups[i], label)
+        parts[part] = Part(name, kinds.shape, groups[i], label, kinds.flat[groups[i][0]])
     joined = pt.concatenate(values)[np.argsort(np.concatenate(groups))].reshape(kinds.shape)
     return with_parts(graph, name, parts, joined)
 

@@ -71,6 +71,8 @@ class Part:
     shape: tuple[int, ...]
     places: Array
     label: str
+    kind: int | None = None
+    """What sets these elements apart from the others."""
 
     def recover(self, shown: Mapping[str, Array]) -> Array:
         return np.asarray(np.broadcast_to(shown[self.shown_as], self.shape).ravel()[self.places])
@@ -116,6 +118,11 @@ def is_distribution(op: Any) -> bool:
 
 def is_random(expression: Expression) -> bool:
     return any(isinstance(each.type, RandomType) for each in flowing_into([expression]))
+
+
+def inlined(output: Expression) -> Expression:
+    """An output of an `OpFromGraph`, as the graph inside it."""
+    return output.owner.op.fgraph.bind(list(output.owner.inputs))[output.index]
 
 
 def support_expression(rv: Expression) -> Expression:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pymc as pm
 from pymc.distributions.transforms import Transform
 from pytensor.graph import rewrite_graph
 from pytensor.graph.rewriting.basic import in2out
@@ -14,7 +15,7 @@ from pytensor.xtensor.basic import xtensor_from_tensor
 from pytensor.xtensor.type import XTensorType
 
 from .elements import with_parts
-from .graph import Expression, ModelGraph, Part
+from .graph import Expression, ModelGraph, Part, inlined
 from .private import default_transform
 from .tape import evaluate
 
@@ -30,6 +31,15 @@ def lowered(expression: Expression) -> Expression:
     plain = expression.values if is_labelled(expression) else expression
     lift = in2out(local_dimshuffle_rv_lift)
     return rewrite_graph(plain, include=("lower_xtensor",), custom_rewrite=lift, clone=True)
+
+
+def unwrapped(rv: Expression) -> Expression:
+    """``rv`` as the expression inside it, where PyMC derives its density from that."""
+    return inlined(rv) if is_labelled(rv) and getattr(rv.owner.op, "inline_logprob", False) else rv
+
+
+def log_density_of(rv: Expression, value: Any) -> Expression:
+    return lowered(pm.logp(rv, value, warn_rvs=False))
 
 
 def labelled_like(original: Expression, plain: Expression) -> Expression:

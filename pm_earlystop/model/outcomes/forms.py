@@ -23,7 +23,7 @@ from ...core.families.limited import Censored, Truncated, ZeroInflated
 from ...core.families.vector import Multinomial, MvNormal
 from ...core.linalg.matrices import TINY, Array
 from ..graph.distributions import is_hinge
-from ..graph.graph import Expression, stripped
+from ..graph.graph import Expression, is_random, stripped
 from ..graph.tape import evaluate
 
 LINKS: dict[str, Callable[[Expression], Expression]] = {
@@ -102,6 +102,13 @@ def read_form(rv: Expression) -> Form | None:
     op = node.op
     if isinstance(op, censored.CensoredRV):
         return _bounded(Censored, *node.inputs)
+    if (clipped := arguments(rv, ps.Clip)) and stripped(rv) is rv:
+        base, *bounds = clipped
+        ends = zip(bounds, (-np.inf, np.inf), strict=True)
+        lower, upper = (pt.as_tensor(end) if each is base else each for each, end in ends)
+        return (
+            None if is_random(lower) or is_random(upper) else _bounded(Censored, base, lower, upper)
+        )
     if isinstance(op, truncated.TruncatedRV):
         base = op.base_rv_op.make_node(*node.inputs[:-2]).default_output()
         return _bounded(Truncated, base, *node.inputs[-2:])
@@ -138,7 +145,7 @@ def mv_normal(width: int, covariance: Array) -> Family:
 
 def _bounded(kind: Any, rv: Expression, lower: Expression, upper: Expression) -> Form | None:
     base = read_form(rv) if isinstance(rv.owner.op, rvs.RandomVariable) else None
-    twice = isinstance(rv.owner.op, continuous.TruncatedNormalRV)
+    twice = kind is Truncated and isinstance(rv.owner.op, continuous.TruncatedNormalRV)
     if base is None or twice or base.vector:
         return None
     return replace(

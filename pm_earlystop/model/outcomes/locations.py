@@ -14,7 +14,7 @@ from pytensor.tensor.random import basic as rvs
 from pytensor.tensor.subtensor import Subtensor
 
 from ...core.linalg.matrices import Array
-from ..graph.graph import Expression, ModelGraph, is_distribution, is_random, stripped, substitute
+from ..graph.graph import Expression, ModelGraph, inlined, is_distribution, is_random, stripped
 from .forms import arguments, read_form
 
 _LOCATIONS: Mapping[Any, Callable[..., Expression]] = {
@@ -51,7 +51,7 @@ def _fixed_parts(graph: ModelGraph, expression: Expression) -> list[Expression]:
         if isinstance(op, kind):
             return within([location(*op.dist_params(node))])
     if isinstance(op, OpFromGraph) and not is_distribution(op):
-        return within([_inlined(expression)])
+        return within([inlined(expression)])
     inner = within([each for each in node.inputs if is_random(each)])
     own = within([each for each in node.inputs if not is_random(each)])
     varying = [each for each in own if not all(each.type.broadcastable)]
@@ -61,12 +61,6 @@ def _fixed_parts(graph: ModelGraph, expression: Expression) -> list[Expression]:
         return inner or varying or own
     # What multiplies a random value is a scale.
     return [*inner, *(varying if arguments(expression, ps.Mul) else own)]
-
-
-def _inlined(expression: Expression) -> Expression:
-    node, op = expression.owner, expression.owner.op
-    inputs = dict(zip(op.inner_inputs, node.inputs, strict=True))
-    return substitute(op.inner_outputs[expression.index], inputs)
 
 
 def _expected_step(rv: Expression, data: Array) -> Expression:

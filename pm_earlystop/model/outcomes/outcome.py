@@ -7,14 +7,15 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-import pymc as pm
 from pymc.distributions.distribution import PartialObservedRV
 from pymc.pytensorf import rewrite_pregrad
+from pytensor import scalar as ps
 
 from ...core.families.base import LogDensity
 from ...core.linalg.matrices import Array
 from ...core.problem.likelihood import Block
 from ..graph.graph import Expression, ModelGraph, is_distribution, substitute
+from ..graph.named_dims import log_density_of
 from .locations import parameters_of
 
 
@@ -131,6 +132,8 @@ class ObservedOutcome(Outcome):
     @property
     def distribution(self) -> str:
         op = self.rv.owner.op
+        if isinstance(getattr(op, "scalar_op", None), ps.Clip):
+            return "Censored"
         kind = (
             type(op).__name__ if hasattr(op, "inner_outputs") or is_distribution(op) else "derived"
         )
@@ -142,7 +145,7 @@ class ObservedOutcome(Outcome):
 
     @cached_property
     def log_density(self) -> Expression:
-        return pm.logp(self.rv, self.data, warn_rvs=False)
+        return log_density_of(self.rv, self.data)
 
     def pulls(self, graph: ModelGraph, point: Mapping[str, Array]) -> tuple[Any, Any]:
         return self.data.dtype.kind == "f" or self.data != 0, True

@@ -10,7 +10,8 @@ from ...core.errors import ModelError, blaming
 from ...core.linalg import matrices
 from ...core.linalg.matrices import Array, Matrix
 from ...core.problem.likelihood import Block
-from ..graph.duals import Dual, block_of, linearize
+from ..graph.derivatives import Dual
+from ..graph.duals import block_of, linearize
 from ..graph.graph import flowing_into
 from ..graph.tape import Tape
 from ..outcomes.family import FamilyOutcome

@@ -11,7 +11,7 @@ from scipy import linalg
 from ...core.errors import ModelError
 from ...core.linalg import matrices
 from ...core.linalg.matrices import Array, Matrix
-from ..graph.duals import Dual
+from ..graph.derivatives import Dual
 from ..graph.tape import Tape
 from .prior import Context, Prior, Values
 

@@ -14,8 +14,9 @@ from scipy import sparse, special
 from ...core.errors import ModelError
 from ...core.linalg import matrices
 from ...core.linalg.matrices import Array, Matrix
-from ..graph.duals import Dual
+from ..graph.derivatives import Dual
 from ..graph.graph import Expression, Free, ModelGraph, substitute
+from ..graph.named_dims import log_density_of
 from ..graph.tape import Tape
 
 type Values = Mapping[str, Array]
@@ -117,7 +118,7 @@ class Prior:
     @cached_property
     def log_prior(self) -> Expression:
         """The user's log prior of the natural value."""
-        own = pm.logp(self.free.rv, self.free.value, warn_rvs=False).sum()
+        own = log_density_of(self.free.rv, self.free.value).sum()
         return pt.add(own, *(potential.sum() for potential in self.potentials))
 
     def _log_density_terms(self) -> list[Expression]:

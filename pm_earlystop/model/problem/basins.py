@@ -58,7 +58,7 @@ class Basins:
         self.noise = np.array([i for at in noise for i in range(at.start, at.stop)], int)
         self.size = self.problem.predictor.n_fitted + self.problem.predictor.n_shrunk
         start = np.append(self.problem.start.fitted, self.problem.start.position)
-        self.held = self._with_best_noise(start, coordinates.initial)
+        self.held = self._sharpened(self._with_best_noise(start, coordinates.initial))
         self.problem = self.problems.problem(self.held)
         self.default = self.climb(np.zeros(self.size), _FLOW)
 
@@ -96,6 +96,16 @@ class Basins:
                 scipy.optimize.minimize(cost, held[self.noise], method="Powell", options=options).x
             )
         return best
+
+    def _sharpened(self, held: Array) -> Array:
+        """With less noise, since as much as the start needs would merge a mixture's components."""
+
+        def information(held: Array) -> float:
+            return finite(lambda: self.problems.problem(held).start.information.diagonal.sum())
+
+        axes = np.eye(held.size)[self.noise if self.noise.size <= _MOST_NOISE else []]
+        signs = [np.sign(information(held + each) - information(held - each)) for each in axes]
+        return np.asarray(held + np.nan_to_num(signs) @ axes)
 
     def _log_density(self, point: Array, held: Array) -> float:
         values, priors = self.values(point), self.frame.priors.items()
@@ -185,7 +195,8 @@ class Basins:
         best = max(each.log_density for each in climbs)
 
         def rank(climb: Climb) -> tuple[float, float]:
-            return -min(climb.log_density, best - _TIE), np.abs(self._split(climb.begin)[1]).sum()
+            way = self._split(climb.end - climb.begin)[1]
+            return -min(climb.log_density, best - _TIE), float(way @ way)
 
         # Coarse steps can leap to a basin that a fit's would not reach.
         hopeful = sorted((each for each in climbs if each.log_density > needed), key=rank)
@@ -200,7 +211,10 @@ class Basins:
     def _fewest_moved(self, winner: Climb, stuck: Collection[str]) -> dict[str, Array]:
         """Where the ``winner`` began, for the variables without which it would not have won."""
         begin, priors, moved = winner.begin, self.frame.priors, set(self.frame.priors)
-        for name in sorted(moved - set(stuck), key=lambda name: (-priors[name].size, name)):
+        gaps = np.abs(begin - self.default.end)
+        for name in sorted(
+            moved - set(stuck), key=lambda name: (gaps[self._of([name])].mean(), name)
+        ):
             trial = np.where(self._of([name]), 0.0, begin)
             same = np.array_equal(trial, begin)
             if same or (

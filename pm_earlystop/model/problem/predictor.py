@@ -8,8 +8,8 @@ from scipy import linalg
 from ...core.linalg import matrices
 from ...core.linalg.matrices import Array, Matrix
 from ...core.problem.predictors import Jacobian, Predictor
-from ..graph.derivatives import check_dense_size
-from ..graph.duals import Dual, block_of, linearize
+from ..graph.derivatives import Dual, check_dense_size
+from ..graph.duals import block_of, linearize
 from ..priors.frame import Frame
 from .coordinates import Coordinates
 

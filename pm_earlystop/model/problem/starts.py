@@ -13,7 +13,7 @@ from .start_checks import is_sound
 
 _INTERCEPT_STEPS = np.outer(np.geomspace(0.01, 1e4, 13), [1, -1]).ravel()  # Two a decade, each way.
 _LEVELS = 30.0  # Either way, on a log scale: any raw units.
-_SHORT = 1.0  # Nats by which a level stops short of the best, which zero counts do not have.
+_SHORT = 0.1  # Nats by which a level stops short of the best, which zero counts do not have.
 _JITTERS = (0.1, -0.1, 1.0, -1.0)  # In prior sds, tried in turn.
 
 

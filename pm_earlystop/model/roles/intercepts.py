@@ -15,7 +15,8 @@ from scipy.sparse.linalg import lsqr
 
 from ...core.linalg import matrices
 from ...core.linalg.matrices import TINY, Array, Matrix
-from ..graph.duals import Dual, block_of
+from ..graph.derivatives import Dual
+from ..graph.duals import block_of
 from ..outcomes.family import FamilyOutcome
 from .probe import Probe
 
@@ -108,12 +109,15 @@ class Columns:
         size, matrix_free = own.shape[1], matrices.is_operator(own) or matrices.is_operator(theirs)
         if matrix_free or not 1 < size < theirs.shape[1] or size % count:
             return False
-        total = own @ np.ones(size)
-        if not _spans(matrices.product(theirs, matrices.selection(places, count)), total):
-            return False
-        # A basis of splines sums to one as well, but has several entries a row.
-        one_a_row = count > 1 or np.isclose(matrices.column_squares(own).sum(), total @ total)
-        return bool(one_a_row) and _spans(theirs, own @ self.rng.uniform(1, 2, size))
+        sums = matrices.product(theirs, matrices.selection(places, count))
+        covers = (count > 1 or _one_a_row(own)) and _spans(sums, own @ np.ones(size))
+        return covers and _spans(theirs, own @ self.rng.uniform(1, 2, size))
+
+    def is_baseline(self, name: str) -> bool:
+        """Whether every row has one of its elements as an intercept, as with baseline hazards."""
+        block, left = self.blocks[name], np.linalg.norm(self.signatures[name].sum(axis=0))
+        constant = left < max(_CONSTANT, self.tolerance) * np.linalg.norm(self.norms[name])
+        return bool(constant) and not matrices.is_operator(block) and _one_a_row(block)
 
     def per_output(self, names: Collection[str]) -> dict[str, Array]:
         """The elements that shift one output of several, where every output has such a one."""
@@ -134,15 +138,13 @@ class Columns:
     @cached_property
     def bounded(self) -> dict[str, Array]:
         """The elements that have a maximum, as one for a group of zero counts has not."""
-        shapes = [np.shape(side.dual.value) for side in self.sides]
-        ways = zip(*(side.pulls for side in self.sides), strict=True)
-        rows = [
-            np.hstack([np.broadcast_to(*each).ravel() for each in zip(way, shapes, strict=True)])
-            for way in ways
-        ]
-        return {
-            n: each.all(axis=1) for n, each in self._products(self.raw[0] * np.array(rows)).items()
-        }
+        both = []
+        for side in self.sides:
+            both.append(
+                [np.broadcast_to(way, np.shape(side.dual.value)).ravel() for way in side.pulls]
+            )
+        products = self._products(np.abs(self.raw[0]) * np.hstack(both))
+        return {name: np.asarray(each.all(axis=1)) for name, each in products.items()}
 
     def is_deviation(self, name: str, fitted: Collection[str]) -> bool:
         """Whether smaller ``fitted`` variables already move its rows as all of it would."""
@@ -151,6 +153,12 @@ class Columns:
         if not above or any(map(matrices.is_operator, above)):
             return False
         return _spans(matrices.join(above, 1), self.blocks[name] @ np.ones(size))
+
+
+def _one_a_row(block: Matrix) -> bool:
+    """Whether it indexes a vector. A basis of splines sums to one as well, but does not."""
+    total = block @ np.ones(block.shape[1])
+    return bool(np.isclose(matrices.column_squares(block).sum(), total @ total))
 
 
 def _spans(matrix: Matrix, column: Array) -> bool:
@@ -185,7 +193,9 @@ def _by_column(columns: Columns, names: list[str]) -> dict[str, Array]:
             # Beside an intercept, a constant column is just a predictor that did not vary.
             others = np.hstack([matrices.dense(columns.blocks[name]) for name in intercepts])
             constant = constant & ~_spans(others, columns.blocks[name] @ (1.0 * constant))
-        if means.size > 1 and means.any():
+        if columns.priors[name].vague and len(columns.priors) > 1:
+            means |= columns.is_baseline(name)
+        if means.any():
             means &= columns.bounded[name]
         fitted[name] = constant | (means & ~columns.constant[name])
     whole = [*intercepts, *(name for name, each in fitted.items() if each.all())]

@@ -52,7 +52,8 @@ def choose_link(probe: Probe, outcome: Outcome) -> LinkChoice:
             f"The parameters of `{outcome.name}` do not fit the shape of its data, "
             f"{outcome.data.shape}. Check that all inputs have the same number of rows."
         ):
-            there = probe.linearize(tape, probe.generic)
+            probe.at(tape, {})
+        there = probe.linearize(tape, probe.generic)
         affine = there[0].order == Order.AFFINE
         if there[0].order == Order.SMOOTH and len(outcome.links) > 1 and not visible:
             here = probe.linearize(tape, {})

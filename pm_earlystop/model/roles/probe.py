@@ -8,7 +8,8 @@ import pytensor.tensor as pt
 
 from ...core.linalg import matrices
 from ...core.linalg.matrices import Array
-from ..graph.duals import Dual, block_of
+from ..graph.derivatives import Dual
+from ..graph.duals import block_of
 from ..graph.graph import Expression
 from ..graph.tape import Tape
 from ..outcomes.family import FamilyOutcome

@@ -102,7 +102,9 @@ def _by_variable(
     exchangeable = {name for name in moving if scales[name] or priors[name].spread_parents}
     sides = [side for choice in choices for side in choice.sides]
     elements = fitted_elements(probe, sides, exchangeable)
-    fitted = {name for name, each in elements.items() if each.all()}
+    # A part cannot be judged alone: some of the baseline hazards are no baseline.
+    decided = {n: part.kind == _FITTED for n, part in graph.parts.items() if part.kind is not None}
+    fitted = {name for name, each in elements.items() if decided.get(name, each.all())}
     if named is not None:
         fitted = moving - _named_locations(variables, named, moving, fitted)
     shrunk = moving - fitted or moving - variables.imputed

@@ -6,14 +6,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pymc as pm
 
 from ...core.errors import ModelError
 from ...core.linalg.matrices import Array
-from ..graph.derivatives import Order
-from ..graph.duals import Dual
+from ..graph.derivatives import Dual, Order
 from ..graph.given import by_free_name, shaped
 from ..graph.graph import Expression, ModelGraph
+from ..graph.named_dims import log_density_of
 from ..outcomes.family import FamilyOutcome
 from ..outcomes.outcome import DensityOutcome, ObservedOutcome, Outcome
 from ..outcomes.reader import read_outcomes
@@ -139,7 +138,7 @@ def read_variables(
             point[name] = graph.support_point(name, point)
         if name in held:
             point[name] = shaped(graph, name, held[name], point[name], "held")
-            log_prior = graph.evaluate(pm.logp(free.rv, free.value, warn_rvs=False), point)
+            log_prior = graph.evaluate(log_density_of(free.rv, free.value), point)
             if not np.isfinite(log_prior).all():
                 raise ModelError(f"held[{name!r}] is a value that its prior rules out. Change it.")
     start = {name: shaped(graph, name, each, point[name], "start") for name, each in start.items()}

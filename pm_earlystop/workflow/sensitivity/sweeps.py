@@ -103,8 +103,12 @@ def _default_scales(problem: Problem) -> Array:
 
 def centers(job: Job, starts: Any) -> dict[str, Job]:
     """The job, then the same with its held values at each of the other ``starts``."""
-    reading, settings = job.reading, job.settings
-    if starts and isinstance(starts, Mapping) and set(starts) <= set(reading.graph.free):
+    reading, settings, graph = job.reading, job.settings, job.reading.graph
+    if (
+        starts
+        and isinstance(starts, Mapping)
+        and set(starts) <= {*graph.free, *graph.whole_names(graph.free)}
+    ):
         starts = [starts]
     if not isinstance(starts, Mapping):
         starts = {f"start {i}": each for i, each in enumerate(starts or (), 1)}
@@ -114,7 +118,7 @@ def centers(job: Job, starts: Any) -> dict[str, Job]:
         options = settings.options | Options(start=merged, random_seed=settings.seed)
         label = f"{label}_" if label in ("prior", "given") else str(label)
         choices = settings.method, settings.rules
-        jobs[label] = Job.create(reading.graph, options, *choices, known=reading.frame.known)
+        jobs[label] = Job.create(graph, options, *choices, known=reading.frame.known)
     return jobs
 
 

@@ -6,9 +6,8 @@ import pytest
 from scipy import sparse
 from scipy.sparse.linalg import aslinearoperator
 
-from pm_earlystop.model.graph.derivatives import Order
+from pm_earlystop.model.graph.derivatives import Dual, Order
 from pm_earlystop.model.graph.differences import by_differences
-from pm_earlystop.model.graph.duals import Dual
 from pm_earlystop.model.graph.slopes import slopes_along
 from pm_earlystop.model.graph.tape import Tape
 

@@ -19,9 +19,9 @@ from scipy.sparse.linalg import aslinearoperator
 
 from pm_earlystop.core.linalg.matrices import dense, is_operator
 from pm_earlystop.model.graph import derivatives, steps, tape
-from pm_earlystop.model.graph.derivatives import Order
+from pm_earlystop.model.graph.derivatives import Dual, Order
 from pm_earlystop.model.graph.differences import by_differences
-from pm_earlystop.model.graph.duals import Dual, linearize
+from pm_earlystop.model.graph.duals import linearize
 from pm_earlystop.model.graph.tape import Tape, evaluate
 
 RNG = np.random.default_rng(0)

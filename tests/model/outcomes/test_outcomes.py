@@ -66,7 +66,8 @@ def test_censored_outcomes_may_be_missing_or_labelled():
         latent = pmd.Normal.dist(pmd.as_xtensor(linear(), dims=("row",)), pmd.HalfNormal("sigma"))
         seen = pmd.as_xtensor(y, dims=("row",))
         pmd.Censored("y", latent, lower=None, upper=2.5, observed=seen, dims="row")
-        same_fits(pes.fit(), fit(X, y))
+        labelled = pes.fit()
+    same_fits(labelled, fit(X, y))
 
 
 def test_missing_outcomes_of_any_distribution_are_left_out():
@@ -108,10 +109,10 @@ def test_the_log_likelihood_of_laplace_outcomes_has_sharp_corners():
 def test_a_sequential_ordinal_model_fits_its_thresholds():
     grade = pd.Categorical(np.digitize(Y, [0.5, 1.5, 2.5]), ordered=True)
     model = bmb.Model(
-        "grade ~ p + q", pd.DataFrame({"grade": grade, "p": X[:, 0], "q": X[:, 1]}), family="sratio"
+        "grade ~ u + v", pd.DataFrame({"grade": grade, "u": X[:, 0], "v": X[:, 1]}), family="sratio"
     )
     dt = pes.fit(model, stop=None)
-    assert roles_of(dt) == {"threshold": "fitted", "p": "shrunk", "q": "shrunk"}
+    assert roles_of(dt) == {"threshold": "fitted", "u": "shrunk", "v": "shrunk"}
     assert "notes" not in dt.attrs
     model.build()
     assert_is_pymcs_maximum(model.backend.model, dt)

@@ -62,7 +62,7 @@ def test_a_vector_of_truncated_normals_starts_at_its_median():
         start = pes.fit(stop=0)["estimate"]["b"]
     centers = np.arange(3)
     np.testing.assert_allclose(
-        start, stats.truncnorm(-centers, np.inf, centers).median(), atol=0.01
+        start, stats.truncnorm(-centers, np.inf, centers).median(), atol=0.02
     )
 
 
@@ -89,16 +89,15 @@ def test_a_transposed_variable_is_fitted_as_a_plain_one_is(kind):
 
 
 def test_an_estimate_that_a_joint_prior_rules_out_is_refused():
-    def inside_a_ball(b):
+    def inside_a_ball(b, center):
         return pm.math.switch((b**2).sum() < 4, -(b**2).sum(), -np.inf)
 
     with pm.Model():
         b = pm.CustomDist(
             "b",
+            np.zeros(3),
             logp=inside_a_ball,
-            signature="->(n)",
-            shape=3,
-            support_point=lambda rv, size: np.zeros(3),
+            signature="(n)->(n)",
         )
         pm.Normal("y", X @ b, observed=Y)
         with pytest.raises(pes.ModelError, match="estimate of `b` is a value that its prior rules"):

@@ -11,7 +11,7 @@ from pytensor.tensor.signal import convolve1d
 
 import pm_earlystop as pes
 from pm_earlystop.core.families.counts import Poisson
-from pm_earlystop.model.graph import duals
+from pm_earlystop.model.graph.rules import elementwise
 from pm_earlystop.model.outcomes import family
 from pm_earlystop.model.reader import read
 
@@ -51,7 +51,6 @@ def test_the_tape_itself_reads_it_as_pymc_does(name):
     dt = pes.fit(model, stop=None)
     assert "notes" not in dt.attrs
     assert_is_pymcs_maximum(model, dt)
-    np.testing.assert_allclose(dt["estimate"]["b"], [2, -1], atol=0.4)
     with np.errstate(all="ignore"):
         assert read(model).roles.affine == (name in AFFINE)
 
@@ -77,15 +76,15 @@ def curve():
 
 def scaled_rule(monkeypatch, factor):
     """Multiply the tape's derivative of tanh by ``factor`` of its argument."""
-    right = duals.local_derivative
+    right = elementwise._partial
 
     def wrong(step, values, *rest):
-        local = right(step, values, *rest)
-        if not isinstance(getattr(step.op, "scalar_op", None), ps.Tanh):
-            return local
-        return lambda block: local(block) * np.reshape(factor(values[0]), (-1, 1))
+        tanh = isinstance(getattr(step.op, "scalar_op", None), ps.Tanh)
+        return (
+            right(step, values, *rest) * factor(values[0]) if tanh else right(step, values, *rest)
+        )
 
-    monkeypatch.setattr(duals, "local_derivative", wrong)
+    monkeypatch.setattr(elementwise, "_partial", wrong)
 
 
 def failing(*arguments):

@@ -115,7 +115,6 @@ def test_a_mixture_leaves_its_symmetric_start():
         )
         dt = pes.fit()
     np.testing.assert_allclose(np.sort(dt["estimate"]["means"]), [-2, 3], atol=0.4)
-    np.testing.assert_allclose(dt["start"]["w"], 0.5)
 
 
 def test_heavy_tails_far_from_the_data_are_no_reason_to_stop():

@@ -12,7 +12,7 @@ from ..driver import run
 from ..method import Method
 from ..methods.flow import GradientFlow
 from ..rule import LeastLoss, MetAtMaximum, Rule, Watch, lacking_likelihood
-from .outlook import nothing_left, residual_ratio
+from .outlook import at_a_bound, nothing_left, residual_ratio
 from .validation import Holdout
 
 _ROWS_A_DIRECTION = 20  # With more, no row has the leverage to be fitted well and predicted badly.
@@ -80,7 +80,9 @@ class Residual(MetAtMaximum):
 
     def fires(self, state: State) -> Any:
         small = residual_ratio(state, self.problem.dispersion) <= 1
-        return small & nothing_left(self.problem, self.method, state) if np.any(small) else small
+        if not np.any(small):
+            return small | at_a_bound(self.problem, state)
+        return small & nothing_left(self.problem, self.method, state)
 
     def stats(self, state: State) -> dict[str, Any]:
         return {"chi2_adjusted_ratio": residual_ratio(state, self.problem.dispersion)}

@@ -14,6 +14,7 @@ from ..rule import lacking_likelihood
 
 NOTABLE_GAIN = 2.0  # In deviance + 2 df: what one more useless parameter would cost.
 _PLATEAU = 4.0  # The same for a mode, which may differ from the best iterate by a little anyway.
+_SLOWED = 1.0  # In deviance: a path that gains less while time grows e-fold may be at a bound.
 _LATER_RANGE = (0.1, 10.0)  # Times 1 / λ: from when a direction starts to move until it is fitted.
 _LATER_STEP = 0.5  # In the log of the time. No filter changes faster than that resolves.
 
@@ -33,14 +34,33 @@ def nothing_left(problem: Problem, method: Method, state: State) -> Any:
     score = state.components
     if score.values.size == 0:
         return True
-    low, high = np.log(_LATER_RANGE / np.array([score.values.max(), score.values.min()]))
+    low, high = np.log(_LATER_RANGE / np.maximum([score.values.max(), score.values.min()], TINY))
     later = np.exp(np.arange(low, high + _LATER_STEP, _LATER_STEP))[:, None]
     fall = score.quadratic_form(lambda values: (-np.expm1(-2 * later * values) / values).T)
     price = 2 * _noise_per_direction(state)
     cost = state.curvature.trace(lambda v: -price * np.exp(-state.time * v) * np.expm1(-later * v))
     nothing = np.max(fall / problem.dispersion - cost, axis=-1) <= NOTABLE_GAIN
     quadratic_enough = problem.affine and problem.likelihood.has_chi2
-    return nothing if quadratic_enough else nothing and not _on_a_plateau(problem, state)
+    if quadratic_enough:
+        return nothing
+    return not _on_a_plateau(problem, state) if nothing else at_a_bound(problem, state)
+
+
+def at_a_bound(problem: Problem, state: State) -> bool:
+    """Whether the score promises a gain that is not there, and what is there is only noise.
+
+    A parameter that the data press against its bound keeps its score's ratio to its information
+    for ever, though the likelihood has nearly stopped rising.
+    """
+    if problem.affine or state.time < problem.stable_step():
+        return False
+    if 2 * state.time * (state.score @ state.score) > _SLOWED or (top := problem.maximum) is None:
+        return False
+    left = 2 * (top.loglik - state.loglik)
+    unfitted = state.curvature.rank + state.fitted.size - state.df
+    return bool(
+        left <= _SLOWED + unfitted * problem.dispersion and state.decrement > 2 * left + _SLOWED
+    )
 
 
 def _noise_per_direction(state: State) -> Any:
