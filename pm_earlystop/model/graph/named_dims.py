@@ -39,7 +39,9 @@ def unwrapped(rv: Expression) -> Expression:
 
 
 def log_density_of(rv: Expression, value: Any) -> Expression:
-    return lowered(pm.logp(rv, value, warn_rvs=False))
+    term = pm.logp(rv, value, warn_rvs=False)
+    # An operation that may have several outputs gives a term for each.
+    return lowered(term[0] if isinstance(term, tuple | list) else term)
 
 
 def labelled_like(original: Expression, plain: Expression) -> Expression:

@@ -1,5 +1,7 @@
 """Moving a default start from which a fit could not succeed. A start that is given is obeyed."""
 
+from itertools import product
+
 import numpy as np
 import scipy
 
@@ -14,7 +16,7 @@ from .start_checks import is_sound
 _INTERCEPT_STEPS = np.outer(np.geomspace(0.01, 1e4, 13), [1, -1]).ravel()  # Two a decade, each way.
 _LEVELS = 30.0  # Either way, on a log scale: any raw units.
 _SHORT = 0.1  # Nats by which a level stops short of the best, which zero counts do not have.
-_JITTERS = (0.1, -0.1, 1.0, -1.0)  # In prior sds, tried in turn.
+_JITTERS = (0.1, -0.1, 1.0, -1.0, 4.0, -4.0)  # In prior sds, tried in turn.
 
 
 def intercept_in_range(variables: Variables) -> dict[str, Array]:
@@ -65,17 +67,21 @@ def level_of_the_data(problems: Problems) -> dict[str, Array]:
 
 def finite_start(problems: Problems) -> dict[str, Array]:
     """Where the likelihood or its gradient is not finite, a nearby start at which both are."""
-    coordinates = problems.coordinates
-    problem, frame = problems.problem(coordinates.initial), coordinates.frame(coordinates.initial)
-    zeros = frame.zeros()
-    if is_sound(problem, *coordinates.gathered(zeros)):
+    coordinates, given = problems.coordinates, problems.coordinates.roles.variables.start
+    initial = coordinates.initial
+    zeros = coordinates.frame(initial).zeros()
+    if is_sound(problems.problem(initial), *coordinates.gathered(zeros)):
         return {}
-    movable = [name for name in zeros if name not in coordinates.roles.variables.start]
-    shares = {n: np.random.default_rng(0).uniform(0.5, 1, zeros[n].size) for n in movable}
-    for names in (*([name] for name in movable), movable):
-        for jitter in _JITTERS:
-            whites = zeros | {name: jitter * shares[name] for name in names}
-            if is_sound(problem, *coordinates.gathered(whites)):
-                values = frame.values(coordinates.whites(*coordinates.gathered(whites)))
-                return {name: values[name] for name in names}
+    movable = [name for name in (*zeros, *coordinates.held_slices) if name not in given]
+    for jitter, names in product(_JITTERS, (*([name] for name in movable), movable)):
+        rng, whites, held = np.random.default_rng(0), dict(zeros), initial.copy()
+        for name in names:
+            if name in zeros:
+                whites[name] = jitter * rng.uniform(0.5, 1, zeros[name].size)
+            else:
+                held[coordinates.held_slices[name]] += jitter
+        point = coordinates.gathered(whites)
+        if is_sound(problems.problem(held), *point):
+            values = coordinates.frame(held).values(coordinates.whites(*point))
+            return {name: values[name] for name in names}
     return {}

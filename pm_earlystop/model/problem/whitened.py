@@ -74,17 +74,18 @@ def _started(problems: Problems, moved: Values) -> Problems:
 
 def _with_sane_start(problems: Problems) -> tuple[Problems, list[str]]:
     """The problems, identified and at a start that a fit can leave, with a note of each move."""
-    roles, initial, notes = problems.coordinates.roles, problems.coordinates.initial, []
+    roles, notes = problems.coordinates.roles, []
     for mend, reason in ((level_of_the_data, _VAGUE), (finite_start, _NOT_FINITE)):
         if moved := mend(problems):
             problems = _started(problems, moved)
             notes.append(_note(roles, moved, reason))
+    initial = problems.coordinates.initial
     check_start(problems.coordinates, problems.problem(initial))
     problems = problems.identified(initial)
     if roles.affine:
         return problems, notes
     stuck = stuck_variables(problems.coordinates, problems.problem(initial))
-    if roles.variables.start_is_open(roles.moving) and (stuck or roles.curved):
+    if roles.variables.start_is_open(roles.moving) and (stuck or (roles.curved and roles.scaled)):
         moved, gain = Basins(problems).better(stuck)
         if moved:
             problems = _started(problems, moved).identified(initial)

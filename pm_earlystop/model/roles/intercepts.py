@@ -73,7 +73,8 @@ class Columns:
 
     @property
     def has_intercept(self) -> bool:
-        return any(each.any() for each in self.constant.values())
+        found = (*self.constant.values(), *self.per_output(self.priors).values())
+        return any(each.any() for each in found)
 
     def _sums(self, name: str) -> Iterator[Array]:
         """For each axis of a variable, the sum along it to which each element belongs."""

@@ -58,7 +58,7 @@ def choose_link(probe: Probe, outcome: Outcome) -> LinkChoice:
         if there[0].order == Order.SMOOTH and len(outcome.links) > 1 and not visible:
             here = probe.linearize(tape, {})
             affine = all(probe.same_block(here, there, name) for name in probe.priors)
-        sides = [Side(there[0], outcome.width or 1, pulls)]
+        sides = [Side(there[0], outcome.layout[-1] if link == "softmax" else 1, pulls)]
         if affine:
             return LinkChoice(seen, True, sides)
         if link == "softmax" and not visible:
@@ -77,13 +77,15 @@ def _thresholds(probe: Probe, outcome: FamilyOutcome) -> list[Side]:
 
 
 def _behind_link(probe: Probe, location: Expression) -> Side:
-    """A log-density's parameter on the scale, if any, on which something shifts all of it."""
+    """A log-density's parameter on the scale on which it has an intercept, or else is affine."""
+    ratio = arguments(location, ps.TrueDiv)
+    if ratio and location.ndim > 1 and ratio[1].type.shape[-1] == 1 != ratio[0].type.shape[-1]:
+        location = ratio[0]  # Shares of a total.
     sides = []
     for link in ("identity", "log", "logit"):
         inner = peeled(location, link)
         tape = probe.graph.tape([LINKS[link](location) if inner is None else inner])
-        (dual,) = probe.linearize(tape, probe.generic)
-        sides.append(Side(dual))
+        sides.append(Side(probe.linearize(tape, probe.generic)[0]))
         if Columns(probe, sides[-1:]).has_intercept:
             return sides[-1]
-    return sides[0]
+    return min(sides, key=lambda side: side.dual.order)

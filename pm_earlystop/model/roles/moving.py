@@ -69,18 +69,26 @@ def _may_move(probe: Probe, tape: Tape, name: str) -> bool:
 
 
 def _with_latent_scales(variables: Variables, outcome: Outcome, spread: set[str]) -> Outcome:
-    """The outcome with, among its locations, any scale that a latent vector drives."""
+    """The outcome with, among its locations, any scale that a latent vector drives.
+
+    Beside a constant mean, a regression in a scale is the model's subject, and counts too.
+    """
     if not isinstance(outcome, ObservedOutcome) or outcome.rv.ndim == 0:
         return outcome
     graph, priors = variables.graph, variables.priors
     located = variables.with_parents(graph.reaching(variables.locations))
+    constant = all(all(each.type.broadcastable) for each in variables.locations)
 
     def is_latent(scale: Expression) -> bool:
         behind = variables.with_parents(graph.reaching([scale])) - located - spread
         unbounded = transforms.LogTransform | transforms.ZeroSumTransform | None
         vectors = [priors[name] for name in behind if priors[name].size > 1]
         vectors = [each for each in vectors if isinstance(each.free.transform, unbounded)]
-        if not vectors or getattr(outcome.rv.owner.op, "ndim_supp", None):
+        if getattr(outcome.rv.owner.op, "ndim_supp", None) or all(scale.type.broadcastable):
+            return False
+        if constant and any(priors[name].free.transform is None for name in behind):
+            return True
+        if not vectors:
             return False
         one_a_row = outcome.data.size - 1  # A walk may have a step fewer.
         if any(p.spread_parents or not p.elementwise or p.size >= one_a_row for p in vectors):
