@@ -25,6 +25,7 @@ _WIDEST = 2.0  # The sd given to an axis along which the density is level.
 _DIFFERENCE = 0.01  # In sds: well above the error of the fits, and well inside the curvature.
 _CLIFF = 1e100  # Stands in for an infinite fall, which BFGS cannot take.
 _BFGS = {"gtol": 1e-3, "maxiter": 60}  # To a thousandth of an sd, in the usual dozen steps.
+_NEAR, _MOST_SETBACKS = 0.2, 2  # Steps under this many sds that keep going down have met a kink.
 _ROUNDS = 4  # Each measures the sds afresh, at a better point.
 _LEVEL, _NEARLY_LEVEL = 0.02, 0.5  # Slopes, in sds, that end the search, and that are accepted.
 _ROUGH_GAIN = 0.1  # Nats. With kinks no slope vanishes, so a round that gains less is the last.
@@ -113,5 +114,18 @@ def _polish(log_density: LogDensityAt, point: Array, here: float) -> tuple[Array
     def slope(scaled: Array) -> Array:
         return np.array([fall(scaled + e) - fall(scaled - e) for e in probes]) / (2 * _DIFFERENCE)
 
-    best = scipy.optimize.minimize(fall, 0 * point, jac=slope, method="BFGS", options=_BFGS)
-    return point + spread * best.x, spread, float(np.abs(best.jac).max())
+    least, best, setbacks = 0.0, 0 * point, 0
+
+    def searched(scaled: Array) -> float:
+        nonlocal least, best, setbacks
+        if (value := fall(scaled)) <= least:
+            least, best = value, scaled.copy()
+        elif np.abs(scaled - best).max() < _NEAR and (setbacks := setbacks + 1) > _MOST_SETBACKS:
+            raise StopIteration
+        return value
+
+    try:
+        found = scipy.optimize.minimize(searched, best, jac=slope, method="BFGS", options=_BFGS)
+    except StopIteration:
+        return point + spread * best, spread, float(np.abs(slope(best)).max())
+    return point + spread * found.x, spread, float(np.abs(found.jac).max())

@@ -7,15 +7,19 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from pymc.distributions.custom import CustomDistRV
 from pymc.distributions.distribution import PartialObservedRV
+from pymc.distributions.mixture import MixtureRV
 from pymc.pytensorf import rewrite_pregrad
 from pytensor import scalar as ps
+from pytensor.tensor.random.basic import VonMisesRV
 
 from ...core.families.base import LogDensity
 from ...core.linalg.matrices import Array
 from ...core.problem.likelihood import Block
 from ..graph.graph import Expression, ModelGraph, is_distribution, substitute
 from ..graph.named_dims import log_density_of
+from .forms import read_form
 from .locations import parameters_of
 
 
@@ -76,6 +80,11 @@ class Outcome(ABC):
     def row_shape(self) -> tuple[int, ...]:
         """The shape of its pointwise log-likelihood."""
         return self.layout
+
+    @property
+    def has_one_peak(self) -> bool:
+        """Whether a row's log-density is known to have a single peak in its locations."""
+        return False
 
     def as_density(self) -> "Outcome":
         """The same term, known only by its log-density."""
@@ -146,6 +155,12 @@ class ObservedOutcome(Outcome):
     @cached_property
     def log_density(self) -> Expression:
         return log_density_of(self.rv, self.data)
+
+    @property
+    def has_one_peak(self) -> bool:
+        op = self.rv.owner.op
+        mixed = isinstance(op, MixtureRV) and read_form(self.rv) is None
+        return is_distribution(op) and not (mixed or isinstance(op, CustomDistRV | VonMisesRV))
 
     def pulls(self, graph: ModelGraph, point: Mapping[str, Array]) -> tuple[Any, Any]:
         return self.data.dtype.kind == "f" or self.data != 0, True

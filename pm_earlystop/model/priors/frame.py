@@ -1,6 +1,6 @@
 """From whitened coordinates to the values of the free variables."""
 
-from collections.abc import Container, Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -91,8 +91,9 @@ class Frame:
         centers = np.stack([self.priors[name].center(row) for row in rows_of(values)])
         return centers + self.shifts.get(name, 0.0)
 
-    def duals(self, whites: Values, seeded: Container[str] | None = None) -> dict[str, Dual]:
-        """The values, with a Jacobian block for the coordinates of each ``seeded`` variable."""
+    def duals(self, whites: Values, seeds: Mapping[str, Matrix] | None = None) -> dict[str, Dual]:
+        """The values, with a Jacobian block from each of the ``seeds``: by default, the roots."""
+        seeds = self.roots if seeds is None else seeds
         duals = {name: Dual(value) for name, value in self._base.items()}
         for name, prior in self.priors.items():
             if name in self.origins:
@@ -103,8 +104,8 @@ class Frame:
             deviation = (self.roots[name] @ whites[name]).reshape(prior.shape)
             value = np.asarray(center.value + deviation)
             blocks: dict[Hashable, Matrix] = dict(center.blocks)
-            if seeded is None or name in seeded:
-                blocks[name] = self.roots[name]
+            if name in seeds:
+                blocks[name] = seeds[name]
             duals[name] = prior.backward_dual(Dual(value, blocks, center.order), duals)
         return duals
 

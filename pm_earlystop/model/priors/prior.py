@@ -60,7 +60,7 @@ class Prior:
         natural = self.graph.support_point(self.name, values)
         unconstrained = self.forward(natural, values)
         self.shape: tuple[int, ...] = unconstrained.shape
-        valid = np.isfinite(unconstrained).all()
+        valid = np.isfinite(unconstrained).all() or np.isnan(natural).any()
         self.support = natural if valid else self._valid_point(natural, values)
         """A valid natural value."""
 

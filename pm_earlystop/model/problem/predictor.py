@@ -1,6 +1,7 @@
 """The model's own predictor, evaluated and differentiated on its graph."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 from scipy import linalg
@@ -25,6 +26,14 @@ class GraphPredictor(Predictor):
         self.coordinates, self.frame = coordinates, frame
         self.n_fitted, self.n_shrunk = coordinates.basis.shape[1], coordinates.scaled.size
 
+    @cached_property
+    def _seeds(self) -> dict[str, Matrix]:
+        """The roots, but the identity for a large dense one, which is cheaper to apply last."""
+        return {
+            name: matrices.diagonal(np.ones(len(root))) if _is_large_and_dense(root) else root
+            for name, root in self.frame.roots.items()
+        }
+
     def __call__(self, fitted: Array, position: Array) -> Array:
         if position.ndim == 2:
             return np.stack([self(*pair) for pair in zip(fitted, position, strict=True)])
@@ -40,7 +49,8 @@ class GraphPredictor(Predictor):
     def expand(self, fitted: Array, position: Array, shrunk: bool = True) -> tuple[Array, Jacobian]:
         """The predictor and its Jacobian, with or without the ``shrunk`` columns."""
         tapes, whites = self.coordinates.tapes, self.coordinates.whites(fitted, position)
-        duals = self.frame.duals(whites, None if shrunk else self.coordinates.fitted_slices)
+        names = self._seeds if shrunk else self.coordinates.fitted_slices
+        duals = self.frame.duals(whites, {name: self._seeds[name] for name in names})
         inputs = tapes.variables.graph.by_input(duals)
         outputs = linearize(tapes.predictors, inputs)
         eta = tapes.flattened(each.value for each in outputs)
@@ -61,7 +71,9 @@ class GraphPredictor(Predictor):
     def _arranged(self, outputs: list[Dual], with_shrunk: bool) -> Jacobian:
         coordinates, roots = self.coordinates, self.frame.roots
         names = roots if with_shrunk else coordinates.fitted_slices
-        blocks = {name: block_of(outputs, name, roots[name].shape[1]) for name in names}
+        blocks = {name: block_of(outputs, name, self._seeds[name].shape[1]) for name in names}
+        for name in (each for each in names if self._seeds[each] is not roots[each]):
+            blocks[name] = matrices.product(blocks[name], roots[name])
         shrunk = [
             blocks[name][:, : part.stop - part.start] if name in coordinates.null else blocks[name]
             for name, part in coordinates.shrunk_slices.items()
@@ -103,3 +115,7 @@ def positive_information(hessian: Array, scores: Matrix) -> Array:
         return np.asarray(information)
     values, vectors = np.linalg.eigh(unit)
     return np.asarray(vectors * np.abs(values) @ vectors.T * np.outer(scale, scale))
+
+
+def _is_large_and_dense(root: Matrix) -> bool:
+    return isinstance(root, np.ndarray) and len(root) > matrices.SMALL_SIDE

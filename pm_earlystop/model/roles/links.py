@@ -27,14 +27,8 @@ class LinkChoice(NamedTuple):
     @property
     def curved(self) -> bool:
         """Whether it is more than a regression, whose likelihood has one basin."""
-        if self.affine:
-            return False
-        size, sides = max(np.prod(self.outcome.layout), 2), [each.dual for each in self.sides]
-        linear = all(dual.order == Order.AFFINE for dual in sides)
-        if isinstance(self.outcome, FamilyOutcome):
-            return not linear
-        one_a_row = sum(np.size(dual.value) for dual in sides) == size
-        return not (isinstance(self.outcome, DensityOutcome) and linear and one_a_row)
+        linear = bool(self.sides) and all(side.dual.order == Order.AFFINE for side in self.sides)
+        return not (self.affine or (linear and self.outcome.has_one_peak))
 
 
 def choose_link(probe: Probe, outcome: Outcome) -> LinkChoice:

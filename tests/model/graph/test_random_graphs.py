@@ -19,8 +19,8 @@ from scipy import sparse
 from scipy.sparse.linalg import aslinearoperator
 
 from pm_earlystop.model.graph import derivatives
-from pm_earlystop.model.graph.derivatives import Order
-from pm_earlystop.model.graph.duals import Dual, linearize
+from pm_earlystop.model.graph.derivatives import Dual, Order
+from pm_earlystop.model.graph.duals import linearize
 from pm_earlystop.model.graph.rules import elementwise
 from pm_earlystop.model.graph.tape import Tape
 
