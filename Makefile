@@ -1,8 +1,9 @@
 # Each target makes the environment that it needs, in .venv. Set PYTHON to choose the interpreter.
 VENV ?= .venv
 BIN := $(VENV)/bin
+OLDEST := $(VENV)-oldest
 
-.PHONY: demo test lint docs case-studies bench wheel-check
+.PHONY: demo test test-oldest lint docs case-studies bench corpus wheel-check
 
 demo: $(VENV)/.plain
 	mkdir -p build
@@ -10,6 +11,9 @@ demo: $(VENV)/.plain
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n 2 --dist worksteal
+
+test-oldest: $(OLDEST)/.ecosystem
+	$(OLDEST)/bin/pytest -q -n 2 --dist worksteal tests/model
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -26,6 +30,9 @@ case-studies: $(VENV)/.case-studies
 bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/speed.py $(JOBS)
 
+corpus: $(VENV)/.corpus
+	$(BIN)/python -m benchmarks.corpus $(MODELS)
+
 wheel-check: $(VENV)/.dev
 	sh scripts/check-install $(BIN)/python
 
@@ -36,6 +43,13 @@ $(VENV)/.plain: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.dev $(VENV)/.case-studies $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/python
+$(addprefix $(VENV)/.,dev case-studies bench corpus): $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@
+
+# pymc-marketing asks for PyMC 6.3.1, so the oldest release is put in afterwards.
+$(OLDEST)/.ecosystem: pyproject.toml
+	python=$$(sh scripts/find-python) && "$$python" -m venv $(OLDEST)
+	$(OLDEST)/bin/python -m pip install --quiet --editable '.[ecosystem]' pymc==6.3.1 pytensor==3.3.0
+	$(OLDEST)/bin/python -m pip install --quiet --no-deps pymc==6.3.0
 	touch $@

@@ -258,3 +258,38 @@ class Beta(Family):
         logit = special.digamma(a) - special.digamma(b)
         own = np.sum(a * logit - special.betaln(a, b), axis=1, keepdims=True)
         return np.asarray(own - logit @ fit_a.T + special.betaln(fit_a, fit_b).sum(axis=1))
+
+
+@dataclass(frozen=True)
+class LogScale(Family):
+    """Student-t outcomes about a known ``center``, whose predictor is the log of their scale.
+
+    With an infinite ``nu`` they are normal. An outcome at the centre has no best scale, so there
+    is no deviance.
+    """
+
+    center: Any
+    nu: Any = np.inf
+
+    has_chi2 = has_deviance = False
+
+    @property
+    def _standard(self) -> Family:
+        return Normal(1.0) if np.all(np.isinf(self.nu)) else StudentT(self.nu, 1.0)
+
+    def log_density(self, y: Array, eta: Array) -> Array:
+        z = (y - self.center) * np.exp(-eta)
+        return np.asarray(self._standard.log_density(z, np.zeros(())) - eta)
+
+    def score(self, y: Array, eta: Array) -> Array:
+        z = (y - self.center) * np.exp(-eta)
+        return np.asarray(z * self._standard.score(z, np.zeros(())) - 1)
+
+    def weight(self, eta: Array) -> Array:
+        return np.broadcast_to(2 / (1 + 3 / self.nu), eta.shape)
+
+    def mean(self, eta: Array) -> Array:
+        return np.broadcast_to(self.center, eta.shape)
+
+    def sample(self, eta: Array, rng: np.random.Generator) -> Array:
+        return np.asarray(self.center + np.exp(eta) * self._standard.sample(0 * eta, rng))

@@ -84,7 +84,7 @@ class Linked(Wrapper):
     convert: Conversion
 
     has_chi2, single_trial = of_base("has_chi2"), of_base("single_trial")
-    may_be_overdispersed = of_base("may_be_overdispersed")
+    has_deviance, may_be_overdispersed = of_base("has_deviance"), of_base("may_be_overdispersed")
 
     def _own(self, eta: Array) -> Array:
         return self.convert(eta)[0]

@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 
 from ...core.errors import ModelError
 from ...core.families.base import Family
+from ...core.families.continuous import LogScale
 from ...core.families.counts import Binomial, Poisson
 from ...core.families.hinge import Hinge
 from ...core.families.links import CONVERSIONS, Intensity, Linked
@@ -30,7 +31,8 @@ class FamilyOutcome(ObservedOutcome):
     @property
     def description(self) -> str:
         kind = self.distribution.replace("Mixture", "zero-inflated")
-        return f"{self.name} ({kind}, {self.link} link)"
+        of = " of its scale" if self.form.build is LogScale else ""
+        return f"{self.name} ({kind}, {self.link} link{of})"
 
     @property
     def links(self) -> list[str]:

@@ -16,7 +16,15 @@ from pytensor.tensor.special import Softmax
 from scipy import linalg
 
 from ...core.families.base import Family
-from ...core.families.continuous import AsymmetricLaplace, Beta, Gamma, LogNormal, Normal, StudentT
+from ...core.families.continuous import (
+    AsymmetricLaplace,
+    Beta,
+    Gamma,
+    LogNormal,
+    LogScale,
+    Normal,
+    StudentT,
+)
 from ...core.families.counts import Binomial, NegativeBinomial, Poisson
 from ...core.families.hinge import Hinge
 from ...core.families.limited import Censored, Truncated, ZeroInflated
@@ -122,6 +130,20 @@ def read_form(rv: Expression) -> Form | None:
         return Form(margin, "identity", hinge, [squared], _LABELS)
     known = (form for kind, form in FORMS.items() if isinstance(op, kind))
     return next((form(*op.dist_params(node)) for form in known), None)
+
+
+def scale_form(rv: Expression) -> Form | None:
+    """The form whose predictor is the log of a normal's or Student-t's scale, not its mean."""
+    op = rv.owner.op
+    if not isinstance(op, rvs.NormalRV | rvs.StudentTRV):
+        return None
+    *nu, center, scale = op.dist_params(rv.owner)
+    # PyMC gives the scale of a precision that precision's sign, which would read as a kink.
+    for precision in (x for each in arguments(scale, ps.Mul) for x in arguments(each, ps.Sign)):
+        size = arguments(scale, ps.Mul)[0]
+        if any(precision in arguments(each, ps.Abs) for each in arguments(size, ps.Pow)):
+            scale = precision ** arguments(size, ps.Pow)[1]
+    return Form(scale, "log", LogScale, [center, *nu])
 
 
 def _count_mean(n: Expression, p: Expression) -> Expression:

@@ -30,6 +30,7 @@ class Curved(Prior):
         self._origin = self.forward(self.support, context.values)
         self._null = np.zeros((self.size, 0))
         self._latest: tuple[bytes, tuple[Array, Array]] | None = None
+        self._latest_root: tuple[Array, Array] | None = None
         if mean is not None:
             self._locate(mean, [each for each in self.free.rv.owner.inputs if each is not mean])
 
@@ -71,6 +72,7 @@ class Curved(Prior):
         step = np.random.default_rng(0).standard_normal(self.size) / np.sqrt(largest or 1.0)
         there = self._differentiate(self._origin + step.reshape(self.shape), values)[0]
         prior = copy(self)
+        prior._latest_root = None
         expected = gradient - precision @ step
         linear, flat = (max(each, self.graph.least_tolerance) for each in (_LINEAR, _FLAT))
         prior.gaussian = np.allclose(there, expected, linear, linear * np.sqrt(largest))
@@ -91,13 +93,18 @@ class Curved(Prior):
         return np.asarray(self._origin + (root @ (root.T @ gradient)).reshape(self.shape))
 
     def root(self, values: Values) -> Matrix:
-        null = self.flat_directions(values)
         if self.flat:
             return super().root(values)
-        precision = self._expand(self._origin, values)[1]
+        precision, latest = self._expand(self._origin, values)[1], self._latest_root
+        if latest is None or latest[0] is not precision:
+            latest = self._latest_root = precision, self._root_of(precision)
+        return latest[1]
+
+    def _root_of(self, precision: Array) -> Array:
+        null = self._null
         if not self.gaussian:
             curvatures, directions = np.linalg.eigh(precision)
             precision = directions * np.abs(curvatures) @ directions.T
         lower = np.linalg.cholesky(precision + np.mean(np.diag(precision)) * null @ null.T)
         root = linalg.solve_triangular(lower, np.eye(self.size), lower=True).T
-        return root - null @ (null.T @ root)
+        return np.asarray(root - null @ (null.T @ root))

@@ -13,6 +13,8 @@ from ..graph.derivatives import Order
 from ..graph.duals import block_of
 from ..graph.graph import Expression, flowing_into
 from ..graph.tape import Tape
+from ..outcomes.family import FamilyOutcome
+from ..outcomes.forms import scale_form
 from ..outcomes.outcome import DensityOutcome, ObservedOutcome, Outcome
 from .probe import Probe
 from .variables import Variables, dependence
@@ -99,6 +101,9 @@ def _with_latent_scales(variables: Variables, outcome: Outcome, spread: set[str]
     if not (latent := list(filter(is_latent, outcome.parameters))):
         return outcome
     locations = [each for each in outcome.locations if graph.reaching([each])]
+    form = None if locations else scale_form(outcome.rv)
+    if form is not None and graph.reaching(latent) <= graph.reaching([form.mean]):
+        return FamilyOutcome(outcome.name, [form.mean], outcome.rv, outcome.data, form, form.link)
     return replace(outcome.as_density(), locations=[*locations, *latent])
 
 

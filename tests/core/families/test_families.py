@@ -6,7 +6,7 @@ import pytensor.tensor as pt
 import pytest
 from helpers import PYTHON
 
-from pm_earlystop.core.families.continuous import Beta, Gamma, LogNormal, Normal, StudentT
+from pm_earlystop.core.families.continuous import Beta, Gamma, LogNormal, LogScale, Normal, StudentT
 from pm_earlystop.core.families.counts import Binomial, NegativeBinomial, Poisson
 from pm_earlystop.core.families.limited import Censored, Truncated, ZeroInflated
 from pm_earlystop.core.families.links import CONVERSIONS, Intensity, Linked
@@ -23,6 +23,8 @@ CASES = {
     "normal": (Normal(0.7), lambda e: pm.Normal.dist(e, 0.7)),
     "lognormal": (LogNormal(0.4), lambda e: pm.LogNormal.dist(e, 0.4)),
     "student": (StudentT(4.0, 0.7), lambda e: pm.StudentT.dist(4, mu=e, sigma=0.7)),
+    "normal_scale": (LogScale(0.3), lambda e: pm.Normal.dist(0.3, pt.exp(e))),
+    "student_scale": (LogScale(0.0, 5.0), lambda e: pm.StudentT.dist(5, sigma=pt.exp(e))),
     "gamma": (Gamma(2.5), lambda e: pm.Gamma.dist(2.5, 2.5 / pt.exp(e))),
     "beta": (Beta(9.0), lambda e: pm.Beta.dist(mu=pt.sigmoid(e), nu=9.0)),
     "bernoulli": (Binomial(1.0), lambda e: pm.Bernoulli.dist(logit_p=e)),
