@@ -8,7 +8,6 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.compile import SharedVariable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomType
@@ -17,7 +16,7 @@ from ...core.errors import ModelError
 from .graph import Expression, Free, ModelGraph, Observed, substitute
 from .joint import separated
 from .named_dims import is_labelled, labelled_like, lowered, unlabelled, unwrapped
-from .private import default_transform
+from .private import MinibatchRandomVariable, default_transform
 from .tape import evaluate
 
 

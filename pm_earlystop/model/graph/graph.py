@@ -6,9 +6,6 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from pymc.data import MinibatchOp
-from pymc.distributions.distribution import SymbolicRandomVariable, support_point
-from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.compile import SharedVariable
 from pytensor.compile.ops import ViewOp
 from pytensor.graph import rewrite_graph
@@ -25,6 +22,7 @@ from ...core.linalg.matrices import Array, is_finite
 from .differences import by_differences
 from .duals import linearize
 from .operators import LinearOp
+from .private import MinibatchOp, MinibatchRandomVariable, SymbolicRandomVariable, support_point
 from .tape import Tape, evaluate
 
 type Expression = Any

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-from pymc.distributions.distribution import PartialObservedRV
-from pymc.logprob.basic import conditional_logp
 
 from .elements import elements
 from .graph import Free, ModelGraph, Observed, support_expression
+from .private import PartialObservedRV, conditional_logp
 from .tape import evaluate
 
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-from pymc.distributions.transforms import Transform
 from pytensor.graph import rewrite_graph
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.traversal import ancestors
@@ -16,7 +15,7 @@ from pytensor.xtensor.type import XTensorType
 
 from .elements import with_parts
 from .graph import Expression, ModelGraph, Part, inlined
-from .private import default_transform
+from .private import Transform, default_transform
 from .tape import evaluate
 
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
-from pymc.logprob.utils import CheckParameterValue
 from pytensor import scalar as ps
 from pytensor.compile.mode import Mode
 from pytensor.compile.ops import FromFunctionOp
@@ -22,6 +21,8 @@ from pytensor.tensor.math import Dot, Prod, ProdWithoutZeros, Sum
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.utils import import_func_from_string
 from scipy import special
+
+from .private import CheckParameterValue
 
 type Run = Callable[..., Sequence[Any]]
 

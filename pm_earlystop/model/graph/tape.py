@@ -10,11 +10,9 @@ from functools import cache, cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from pymc.logprob.utils import ParameterValueError
 from pytensor import scalar as ps
 from pytensor.compile import SharedVariable
 from pytensor.compile.builders import OpFromGraph
-from pytensor.conditional.op import IfElse
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import ancestors, toposort, walk
 from pytensor.scan.op import Scan
@@ -23,6 +21,7 @@ from pytensor.tensor.elemwise import Elemwise
 
 from ...core.linalg.matrices import Array
 from .loops import ScanLayout, on_vectors, run_scalar_graph
+from .private import IfElse, ParameterValueError
 from .steps import NARROW, Run, Step, batched, compiled, dtype_of, read_for_value, widened
 
 _INTERPRETED_NODES = 300_000  # Running this many takes about as long as compiling a Scan.

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions import censored, continuous, distribution, mixture, truncated
 from pytensor import scalar as ps
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors
@@ -32,6 +31,7 @@ from ...core.families.vector import Multinomial, MvNormal
 from ...core.linalg.matrices import TINY, Array
 from ..graph.distributions import is_hinge
 from ..graph.graph import Expression, is_random, stripped
+from ..graph.private import censored, continuous, distribution, mixture, truncated
 from ..graph.tape import evaluate
 
 LINKS: dict[str, Callable[[Expression], Expression]] = {

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import pytensor.tensor as pt
-from pymc.distributions import continuous, mixture, multivariate, timeseries
 from pytensor import scalar as ps
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.traversal import ancestors
@@ -15,6 +14,7 @@ from pytensor.tensor.subtensor import Subtensor
 
 from ...core.linalg.matrices import Array
 from ..graph.graph import Expression, ModelGraph, inlined, is_distribution, is_random, stripped
+from ..graph.private import continuous, mixture, multivariate, timeseries
 from .forms import arguments, read_form
 
 _LOCATIONS: Mapping[Any, Callable[..., Expression]] = {

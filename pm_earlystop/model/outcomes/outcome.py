@@ -7,10 +7,6 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from pymc.distributions.custom import CustomDistRV
-from pymc.distributions.distribution import PartialObservedRV
-from pymc.distributions.mixture import MixtureRV
-from pymc.pytensorf import rewrite_pregrad
 from pytensor import scalar as ps
 from pytensor.tensor.random.basic import VonMisesRV
 
@@ -19,6 +15,7 @@ from ...core.linalg.matrices import Array
 from ...core.problem.likelihood import Block
 from ..graph.graph import Expression, ModelGraph, is_distribution, substitute
 from ..graph.named_dims import log_density_of
+from ..graph.private import CustomDistRV, MixtureRV, PartialObservedRV, rewrite_pregrad
 from .forms import read_form
 from .locations import parameters_of
 

@@ -6,13 +6,13 @@ from typing import Any, cast
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.distributions.moments import mean
 from pytensor.tensor.subtensor import AdvancedSubtensor
 from scipy import sparse
 
 from ...core.errors import ModelError, blaming
 from ...core.linalg.matrices import Array
 from ..graph.graph import Expression, ModelGraph, stripped
+from ..graph.private import mean
 from ..graph.tape import evaluate
 from ..outcomes.family import FamilyOutcome
 from ..outcomes.forms import read_form

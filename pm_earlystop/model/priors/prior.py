@@ -7,8 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.shape_utils import change_dist_size
-from pymc.pytensorf import find_rng_nodes
 from scipy import sparse, special
 
 from ...core.errors import ModelError
@@ -17,6 +15,7 @@ from ...core.linalg.matrices import Array, Matrix
 from ..graph.derivatives import Dual
 from ..graph.graph import Expression, Free, ModelGraph, substitute
 from ..graph.named_dims import log_density_of
+from ..graph.private import change_dist_size, find_rng_nodes
 from ..graph.tape import Tape
 
 type Values = Mapping[str, Array]

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.distributions import continuous, multivariate, timeseries, transforms
+from pymc.distributions import transforms
 from pytensor.tensor.random import basic as rvs
 from scipy import special
 
 from ..graph.distributions import is_entropy_prior
-from ..graph.private import default_transform
+from ..graph.private import continuous, default_transform, multivariate, timeseries
 from ..graph.tape import evaluate
 from .curved import Curved
 from .prior import ONE_SD, Context, Covariance, FlatPrior, LocationScale, Prior, Quantiles, t_unit

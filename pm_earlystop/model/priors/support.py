@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions import custom, mixture, transforms, truncated
+from pymc.distributions import transforms
 
 from ...core.linalg.matrices import Array
+from ..graph.private import custom, mixture, truncated
 from .prior import Context
 
 _COMPOSED = (

@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.pytensorf import rewrite_pregrad
 from pytensor.gradient import NullTypeGradError
 
 from ...core.errors import ModelError
@@ -14,6 +13,7 @@ from ...core.linalg.matrices import Array
 from ...core.problem.likelihood import Likelihood
 from ..graph.compiled import Function
 from ..graph.graph import Expression, substitute
+from ..graph.private import rewrite_pregrad
 from ..graph.tape import Tape
 from ..outcomes.outcome import Outcome
 from ..priors.prior import Values

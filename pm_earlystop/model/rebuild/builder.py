@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.transforms import CholeskyCovPacked
 from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors
@@ -15,6 +14,7 @@ from pytensor.tensor.random.type import RandomType
 from scipy import sparse
 
 from ..graph.graph import Expression, substitute
+from ..graph.private import CholeskyCovPacked
 from ..priors.prior import LocationScale
 from ..problem.reading import Reading
 

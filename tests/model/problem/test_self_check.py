@@ -2,11 +2,11 @@
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 import pytest
 from helpers import assert_is_pymcs_maximum, roles_of
 from pytensor import scalar as ps
-from pytensor.ifelse import ifelse
 from pytensor.tensor.signal import convolve1d
 
 import pm_earlystop as pes
@@ -35,7 +35,7 @@ MEANS = {
         X @ pt.inc_subtensor(pt.zeros(3)[[0, 0, 1]], b[[1, 0, 1]], ignore_duplicates=True)
     ),
     "product": lambda b: pt.prod(1 + 0.3 * X[:, :2] * b, axis=1),
-    "ifelse": lambda b: ifelse(b[0] > 0, X[:, :2] @ b, 0.5 * X[:, :2] @ b),
+    "ifelse": lambda b: pytensor.ifelse(b[0] > 0, X[:, :2] @ b, 0.5 * X[:, :2] @ b),
     "median": lambda b: pt.median(X * pt.concatenate([b, [1.0]]), axis=1),
     "polygamma": lambda b: 5 * pt.polygamma(2, 1 + pt.exp(0.3 * X[:, :2] @ b)),
     "convolution": lambda b: convolve1d(X[:, :2] @ b, KERNEL, mode="full")[:60],
