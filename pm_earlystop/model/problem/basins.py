@@ -30,6 +30,7 @@ _LEAST_POINTS, _SCAN_WIDTH = 12, 1.5  # Along one, and how many prior sds their 
 _FLOW, _COARSE = GradientFlow(), GradientFlow(6)  # A fit's own, and one that only explores.
 _MOST_STEPS = 150  # Of either: they span any raw units.
 _ROUNDS, _SETTLED = 4, 0.5  # Of fitting the noise and the rest in turn, until the gain is this.
+_DEAREST_STEP = 5e8  # Multiplications. A search takes some 300 steps, which then last 10 s.
 _MOST_NOISE = 12  # Numbers. More would cost more to fit than the climb.
 
 
@@ -232,3 +233,17 @@ def _flowed(problem: Problem, state: State, flow: GradientFlow) -> State:
         if moved.time >= 1 or moved.decrement < ROUGH_MODE:
             break
     return moved
+
+
+def better_start(problems: Problems, stuck: Collection[str]) -> tuple[dict[str, Array], float]:
+    """A start for the variables that must move, and its gain. Large models only leave saddles."""
+    coordinates = problems.coordinates
+    rows, size = problems.likelihood(coordinates.initial).size, coordinates.scaled.size
+    if rows * size * min(rows, size) <= _DEAREST_STEP:
+        return Basins(problems).better(stuck)
+    frame, rng = coordinates.frame(coordinates.initial), np.random.default_rng(0)
+    zeros = frame.zeros()
+    values = frame.values(
+        zeros | {n: _RADII[0] * rng.standard_normal(zeros[n].size) for n in stuck}
+    )
+    return {name: values[name] for name in stuck}, 0.0

@@ -75,14 +75,14 @@ class GraphPredictor(Predictor):
         for name in (each for each in names if self._seeds[each] is not roots[each]):
             blocks[name] = matrices.product(blocks[name], roots[name])
         shrunk = [
-            blocks[name][:, : part.stop - part.start] if name in coordinates.null else blocks[name]
+            _columns(blocks[name], slice(part.stop - part.start))
             for name, part in coordinates.shrunk_slices.items()
             if with_shrunk
         ]
         rows = sum(np.size(each.value) for each in outputs)
         check_dense_size(rows, len(coordinates.basis))
         fitted = [
-            matrices.dense(blocks[name])[:, part.start - part.stop :]
+            matrices.dense(_columns(blocks[name], slice(part.start - part.stop, None)))
             for name, part in coordinates.fitted_slices.items()
         ]
         whole = np.dot(np.hstack([np.zeros((rows, 0)), *fitted]), coordinates.basis)
@@ -119,3 +119,12 @@ def positive_information(hessian: Array, scores: Matrix) -> Array:
 
 def _is_large_and_dense(root: Matrix) -> bool:
     return isinstance(root, np.ndarray) and len(root) > matrices.SMALL_SIDE
+
+
+def _columns(block: Matrix, part: slice) -> Matrix:
+    kept = np.arange(block.shape[1])[part]
+    if kept.size == block.shape[1]:
+        return block
+    if matrices.is_operator(block):
+        return matrices.product(block, matrices.selection(kept, block.shape[1]).T)
+    return block[:, part]

@@ -11,7 +11,7 @@ from ..graph.graph import OpaqueGraph
 from ..priors.prior import Values
 from ..roles.roles import Roles, assign_roles
 from ..roles.variables import Variables
-from .basins import Basins
+from .basins import better_start
 from .coordinates import Coordinates
 from .data_checks import check_gradient, check_noise, check_outcomes
 from .problems import Problems, fixed_design
@@ -86,7 +86,7 @@ def _with_sane_start(problems: Problems) -> tuple[Problems, list[str]]:
         return problems, notes
     stuck = stuck_variables(problems.coordinates, problems.problem(initial))
     if roles.variables.start_is_open(roles.moving) and (stuck or (roles.curved and roles.scaled)):
-        moved, gain = Basins(problems).better(stuck)
+        moved, gain = better_start(problems, stuck)
         if moved:
             problems = _started(problems, moved).identified(initial)
             reason = f"the prior's centre leads to a mode that is worse by {gain:,.0f} nats"

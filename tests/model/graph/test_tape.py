@@ -123,7 +123,7 @@ BEYOND_PYTENSOR = {
     "complex": lambda x: abs(x[0] + 1j * x[1]),
     "sparse_values": lambda x: dense_from_sparse(csr_from_dense(x**2)),
     "second_of_prod": lambda x: pt.grad((x.prod(axis=1) ** 2).sum(), x),
-    "second_of_gammainc": lambda x: pt.grad(pt.gammainc(1 + x**2, 2.0).sum(), x),
+    "second_of_gammainc": lambda x: pt.grad(pt.gammainc(1 + x**2, np.float64(2)).sum(), x),
     "second_of_sort": lambda x: pt.grad((x.sort() ** 3 * M[0]).sum(), x),
 }
 

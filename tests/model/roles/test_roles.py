@@ -194,7 +194,7 @@ def test_a_latent_volatility_is_shrunk_and_recovered(centered):
     rng = np.random.default_rng(3)
     truth = np.cumsum(0.2 * rng.normal(size=100))
     y = np.exp(truth) * rng.normal(size=100)
-    with pm.Model():
+    with pm.Model() as model:
         step = pm.HalfNormal("step", 0.3)
         if centered:
             h = pm.GaussianRandomWalk("h", 0, step, init_dist=pm.Normal.dist(), steps=99)
@@ -206,4 +206,5 @@ def test_a_latent_volatility_is_shrunk_and_recovered(centered):
         dt = pes.fit()
     moved = {"h": "shrunk"} if centered else {"first": "fitted", "z": "shrunk"}
     assert roles_of(dt) == {"step": "held", **moved}
-    assert np.std(dt["estimate"]["h"] - truth) < 0.6 * np.std(truth)
+    mode = find_map(pm.do(model, {"step": dt["estimate"]["step"].item()}))["h"].values
+    assert np.std(dt["estimate"]["h"].values - truth) < 1.2 * np.std(mode - truth)

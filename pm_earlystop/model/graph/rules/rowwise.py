@@ -107,7 +107,8 @@ def _softmax(step: Step, values: list[Any], i: int, result: Any) -> Local:
 
 
 def _sort(step: Step, values: list[Any], i: int, result: Any) -> Local:
-    x, axis = values[0], step.op.axis
+    # In the oldest PyTensor that we support, the axis is an input.
+    x, axis = values[0], int(values[1]) if len(values) > 1 else step.op.axis
     places = np.arange(x.size).reshape(x.shape)
     sources = np.take_along_axis(places, np.argsort(x, axis, stable=True), axis).ravel()
     return lambda block: gathered(block, sources)
