@@ -228,8 +228,13 @@ def _shrunk_before_roles_by_element(reading: Reading, units: Array) -> list[str]
     width, fitted = reading.problem.likelihood.blocks[0].width, []
     whole = (name for name in roles.moving if name not in graph.parts)
     for name in sorted(whole, key=lambda name: (name not in roles.fitted, priors[name].size)):
+        # One that overlaps an intercept has a weight fewer.
         size = priors[name].size
-        if (size <= width or left > 0) if name in roles.fitted else size == left > 1:
+        if (
+            (size <= width or left > 0)
+            if name in roles.fitted
+            else left > 0 and size - left in (0, 1)
+        ):
             fitted.append(name)
             left -= size
     return graph.whole_names(name for name in roles.moving if name not in fitted)

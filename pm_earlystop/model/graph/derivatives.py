@@ -68,7 +68,9 @@ def multiplied(matrix: Matrix, block: Matrix) -> Matrix:
     entries = matrix.shape[0] * block.shape[1]
     if is_large(entries) and not is_operator(block):
         if sparse.issparse(matrix) and sparse.issparse(block):
-            entries = min(entries, np.diff(block.tocsr().indptr)[matrix.tocsr().indices].sum())
+            counts = np.diff(block.tocsr().indptr)
+            filled = counts[matrix.tocsr().indices].sum() if counts.max() > 1 else matrix.nnz
+            entries = min(entries, filled)
         elif sparse.issparse(matrix) and np.count_nonzero(block) <= len(block):
             return multiplied(matrix, sparse.csr_array(block))
         elif is_operator(matrix) and sparse.issparse(block):

@@ -1,5 +1,7 @@
 """Comparing our reading of a model with PyMC's own log-density, which is the authority."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,9 +20,12 @@ from .coordinates import Coordinates
 _SAME_VALUE = (1e-6, 1e-4)  # Relative, and in nats a row: rounding, even for counts of 1e9.
 _UNDERFLOW = -20.0  # Below this log-density, PyMC's graph may lose all its digits.
 _STEP = 1e-5  # Of a change that moves a typical row by its standard deviation.
+_NEARBY = 0.3  # Of the same: enough to show one wrong column among thousands.
+_SAMPLED_ROWS = 1000  # Enough to tell the units of each column.
 _SAME_SLOPE = 1e-3  # Relative, over all the rows: a hundred times the error of that step.
 _ROUNDING = 1e-14  # Of a row's log-density.
 _FEW_ROWS = 20_000  # Up to this many, more points cost nothing that shows.
+_MANY_ROWS = 200_000  # Beyond this many, the comparison at the estimate is all that a fit affords.
 
 
 class Mismatch(Exception):
@@ -34,6 +39,19 @@ class SelfCheck:
     coordinates: Coordinates
     frame: Frame
     problem: Problem
+
+    @contextmanager
+    def guarding(self) -> Iterator[None]:
+        """Compare near the start first or, with many rows, only before a refusal is believed."""
+        many = self.problem.likelihood.size > _MANY_ROWS
+        if not many:
+            self.near_start()
+        try:
+            yield
+        except ModelError:
+            if many:
+                self.near_start()
+            raise
 
     def near_start(self) -> None:
         """Compare at a random point and, where that is cheap, at the start and one more."""
@@ -50,8 +68,13 @@ class SelfCheck:
     def at_estimate(self, fitted: Array, position: Array) -> None:
         """Compare there, and refuse an estimate that its prior rules out."""
         point, roles = np.concatenate([fitted, position]), self.coordinates.roles
-        if not roles.general:
-            self._compare(point, np.random.default_rng(1))
+        problem, rng = self.problem, np.random.default_rng(1)
+        if problem.affine and problem.likelihood.size > _MANY_ROWS:
+            # The design is then the Jacobian, so one value where every column acts tests both.
+            change = self._direction(problem.start.eta, problem.start.jacobian, rng)
+            self._compare(point + _NEARBY * change, None)
+        elif not roles.general:
+            self._compare(point, rng)
         values = self.frame.values(self.coordinates.whites(fitted, position))
         for name in roles.moving:
             prior = roles.variables.priors[name]
@@ -75,10 +98,11 @@ class SelfCheck:
 
     def _direction(self, eta: Array, jacobian: Jacobian, rng: np.random.Generator) -> Array:
         """A random change within the priors' widths, in which all columns have a like share."""
-        squares, rows = np.ones(jacobian.shrunk.shape[1]), eta.size
+        rows = matrices.evenly_spaced(eta.size, min(eta.size, _SAMPLED_ROWS))
+        squares = np.full(jacobian.shrunk.shape[1], float(rows.size))
         if not matrices.is_operator(jacobian.shrunk):
-            squares = matrices.column_squares(jacobian.shrunk) / rows
-        squares = np.concatenate([np.mean(jacobian.fitted**2, axis=0), squares])
+            squares = matrices.column_squares(matrices.take_rows(jacobian.shrunk, rows))
+        squares = np.concatenate([np.sum(jacobian.fitted[rows] ** 2, axis=0), squares]) / rows.size
         root = self.problem.likelihood.root(eta) if self.problem.likelihood.scalar else np.ones(1)
         weight = np.nan_to_num(np.mean(root**2)) or 1.0
         reach = np.fmin((squares * weight * squares.size + TINY) ** -0.5, 1.0)

@@ -29,12 +29,10 @@ def is_sound(problem: Problem, fitted: Array, position: Array) -> bool:
     return matrices.is_finite(jacobian.shrunk) and bool(np.isfinite(jacobian.fitted).all())
 
 
-def check_start(coordinates: Coordinates, problem: Problem) -> None:
+def refuse_start(coordinates: Coordinates, problem: Problem) -> NoReturn:
     """Refuse a start whose likelihood or gradient is not finite."""
     variables = coordinates.roles.variables
     zeros = np.zeros(problem.predictor.n_fitted), np.zeros(problem.predictor.n_shrunk)
-    if is_sound(problem, *zeros):
-        return
     parts = problem.likelihood.split(problem.predictor(*zeros))
     moving = variables.graph.whole_names(coordinates.roles.moving)
     for outcome, (block, part) in zip(variables.outcomes, parts, strict=True):

@@ -66,12 +66,10 @@ def level_of_the_data(problems: Problems) -> dict[str, Array]:
 
 
 def finite_start(problems: Problems) -> dict[str, Array]:
-    """Where the likelihood or its gradient is not finite, a nearby start at which both are."""
+    """A nearby start at which the likelihood and its gradient are finite, if there is one."""
     coordinates, given = problems.coordinates, problems.coordinates.roles.variables.start
     initial = coordinates.initial
     zeros = coordinates.frame(initial).zeros()
-    if is_sound(problems.problem(initial), *coordinates.gathered(zeros)):
-        return {}
     movable = [name for name in (*zeros, *coordinates.held_slices) if name not in given]
     for jitter, names in product(_JITTERS, (*([name] for name in movable), movable)):
         rng, whites, held = np.random.default_rng(0), dict(zeros), initial.copy()

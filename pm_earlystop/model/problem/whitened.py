@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from ...core.problem.problem import Geometry
 from ..graph.compiled import is_dear
 from ..graph.given import listed
@@ -17,7 +19,7 @@ from .data_checks import check_gradient, check_noise, check_outcomes
 from .problems import Problems, fixed_design
 from .reading import Reading, hold
 from .self_check import SelfCheck
-from .start_checks import check_start, refuse_saddle, stuck_variables
+from .start_checks import is_sound, refuse_saddle, refuse_start, stuck_variables
 from .starts import finite_start, intercept_in_range, level_of_the_data
 
 _FEW_COORDINATES = 8  # Each costs two gradients, and the tape's Hessian some twenty.
@@ -40,14 +42,15 @@ def read_whitened(
     check_outcomes(coordinates.tapes)
     problems = Problems(coordinates, fixed_design(coordinates), geometry, seed)
     initial = coordinates.initial
-    SelfCheck(coordinates, coordinates.frame(initial), problems.problem(initial)).near_start()
-    problems, notes = _with_sane_start(problems)
+    with SelfCheck(coordinates, coordinates.frame(initial), problems.problem(initial)).guarding():
+        problems, notes = _with_sane_start(problems)
+        known = {name: known[name] for name in roles.estimated if name in known}
+        if not known:
+            check_noise(roles)
+        reading = hold(problems, known)
     if moved := [name for name in in_range if name not in roles.fitted]:
         notes.append(_note(roles, moved, _NOT_FINITE))
-    known = {name: known[name] for name in roles.estimated if name in known}
-    if not known:
-        check_noise(roles)
-    return replace(hold(problems, known), notes=notes)
+    return replace(reading, notes=notes)
 
 
 def _takes_the_general_route(roles: Roles) -> bool:
@@ -75,12 +78,17 @@ def _started(problems: Problems, moved: Values) -> Problems:
 def _with_sane_start(problems: Problems) -> tuple[Problems, list[str]]:
     """The problems, identified and at a start that a fit can leave, with a note of each move."""
     roles, notes = problems.coordinates.roles, []
-    for mend, reason in ((level_of_the_data, _VAGUE), (finite_start, _NOT_FINITE)):
-        if moved := mend(problems):
-            problems = _started(problems, moved)
-            notes.append(_note(roles, moved, reason))
+    if moved := level_of_the_data(problems):
+        problems = _started(problems, moved)
+        notes.append(_note(roles, moved, _VAGUE))
+    problem = problems.problem(problems.coordinates.initial)
+    if not is_sound(
+        problem, np.zeros(problem.predictor.n_fitted), np.zeros(problem.predictor.n_shrunk)
+    ):
+        moved = finite_start(problems) or refuse_start(problems.coordinates, problem)
+        problems = _started(problems, moved)
+        notes.append(_note(roles, moved, _NOT_FINITE))
     initial = problems.coordinates.initial
-    check_start(problems.coordinates, problems.problem(initial))
     problems = problems.identified(initial)
     if roles.affine:
         return problems, notes

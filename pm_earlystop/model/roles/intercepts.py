@@ -53,16 +53,14 @@ class Columns:
         counts = np.maximum(np.bincount(slots, alive), 1)
         means = np.stack([np.bincount(slots, each) / counts for each in self.raw])
         self.centered = (self.raw - means[:, slots]) * alive
-        self.signatures = self._products(self.centered)
+        products = self._products(np.vstack([self.raw[0], self.centered]))
+        self.signatures = {name: each[:, 1:] for name, each in products.items()}
         """For each variable, a row an element. It is zero for a constant column."""
+        self.norms = {name: np.abs(each[:, 0]) for name, each in products.items()}
+        """The order of magnitude of each column's length."""
 
     def _products(self, probes: Array) -> dict[str, Array]:
         return {name: matrices.times(block.T, probes).T for name, block in self.blocks.items()}
-
-    @cached_property
-    def norms(self) -> dict[str, Array]:
-        """About the length of each column."""
-        return {n: np.linalg.norm(each, axis=1) for n, each in self._products(self.raw).items()}
 
     @cached_property
     def constant(self) -> dict[str, Array]:

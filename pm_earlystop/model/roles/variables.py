@@ -252,7 +252,8 @@ def _potential_sides(
             raise ModelError(f"potentials names `{unknown[0]}`, which is not a Potential.")
         sides = {name: potentials.get(name) for name in graph.potentials}
     else:
-        sides = dict.fromkeys(graph.potentials, potentials)
+        alone = len(graph.potentials) == 1 and not graph.observed
+        sides = dict.fromkeys(graph.potentials, potentials or ("likelihood" if alone else None))
     for name, side in sides.items():
         if side not in ("likelihood", "prior"):
             raise ModelError(

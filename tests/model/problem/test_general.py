@@ -115,7 +115,7 @@ ROLES = {
 def test_it_gets_a_fit_modes_a_posterior_and_verdicts(fill):
     with pm.Model() as model:
         fill()
-    options = {"potentials": "likelihood", "random_seed": 0}
+    options = {"random_seed": 0}
     dt = pes.fit(model, stop=None, **options)
     assert roles_of(dt) == ROLES[fill]
     assert "notes" not in dt.attrs

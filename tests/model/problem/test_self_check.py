@@ -13,6 +13,7 @@ import pm_earlystop as pes
 from pm_earlystop.core.families.counts import Poisson
 from pm_earlystop.model.graph.rules import elementwise
 from pm_earlystop.model.outcomes import family
+from pm_earlystop.model.problem import problems, self_check
 from pm_earlystop.model.reader import read
 
 RNG = np.random.default_rng(0)
@@ -130,3 +131,18 @@ def test_a_fault_that_shows_only_far_from_the_start_is_caught_at_the_estimate(mo
     pes.save(pes.fit(model), "fit.nc")
     checked = pes.check_stopping(pes.compare(pes.load("fit.nc"), model), model, random_seed=0)
     assert checked["checks"]["verdict"][0] == "ok"
+
+
+def test_one_wrong_column_among_many_rows_is_caught(monkeypatch):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(300, 30))
+    with pm.Model() as model:
+        pm.Normal("y", x @ pm.Normal("b", shape=30), observed=x[:, 0] + rng.normal(size=300))
+    right = problems.Affine
+
+    def without_the_first(offset, slopes):
+        return right(offset, slopes.rescaled(np.arange(30) > 0))
+
+    monkeypatch.setattr(self_check, "_MANY_ROWS", 100)
+    monkeypatch.setattr(problems, "Affine", without_the_first)
+    assert_is_pymcs_maximum(model, pes.fit(model, stop=None))
