@@ -56,7 +56,14 @@ def marginal_mode(density: Marginal) -> MarginalMode:
         span = np.ptp(density.scale_prior.range) + _BELOW + _ABOVE
         most = _FREE_GRID if isinstance(density, GaussianMarginal) else _DEAR_GRID
         grid = density.scale_prior.grid(_BELOW, _ABOVE, int(min(span, most)))
-        point = _climb(walk, max((np.append(point, log_scale) for log_scale in grid), key=walk))
+        point = max((np.append(point, log_scale) for log_scale in grid), key=walk)
+        if not density.base.affine:
+            # A curve's spectrum at the start may say little of how far there is to go, and the
+            # noise must not grow to make up for a scale that is too small.
+            point[-1:] = _climb(
+                lambda log_scale: walk(np.append(point[:-1], log_scale)), point[-1:]
+            )
+        point = _climb(walk, point)
     may_have_kinks = not density.base.affine
     for _ in range(_ROUNDS):
         before = walk(point)

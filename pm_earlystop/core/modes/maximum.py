@@ -9,6 +9,7 @@ from ..problem.state import State
 
 _HALVINGS = 120  # Times run over the squared range of the design's units.
 _MOST_STEPS = 500  # Separated labels gain about one unit a step, and flatten long before this.
+_REACH = 1.0  # In prior sds: the longest step on a curve, or as long as the way already come.
 _WIDENING = 10  # After a step that held, the next is trusted this many times as long.
 
 
@@ -16,12 +17,16 @@ def flow_step(
     problem: Problem, state: State, time: float, timed: bool = True
 ) -> tuple[State, float] | None:
     """Follow the flow of the local quadratic for ``time``, or for as long as it is trusted."""
-    score = state.components
+    # Where a curve is saturated its quadratic is wide, and a step could leap over the basin.
+    score, far = state.components, np.abs(state.position).max(initial=_REACH)
+    reach = far if timed and not problem.affine else np.inf
 
     def attempt(time: float) -> State | None:
         gain = flow_gain(time)(score.values)
         expected = score.coefficients**2 @ (gain - score.values * gain**2 / 2)
         step = score.expand(gain * score.coefficients)
+        if np.abs(step).max(initial=0.0) > reach:
+            return None
         moved = problem.advance(state, step, time if timed else 0.0)
         return moved if moved.improves_on(state, expected) else None
 

@@ -99,7 +99,10 @@ def with_parts(
     free: list[Free] = []
     for each in graph.free.values():
         free += parts if each.name == name else [replace(each, rv=moved(each.rv))]
-    observed = [replace(o, rv=moved(o.rv), joint=moved(o.joint)) for o in graph.observed.values()]
+    observed = [
+        replace(each, rv=moved(each.rv), joint=moved(each.joint), complete=moved(each.complete))
+        for each in graph.observed.values()
+    ]
     return replace(
         graph,
         free={each.name: each for each in free},

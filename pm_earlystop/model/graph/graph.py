@@ -47,6 +47,8 @@ class Observed:
     data: Expression
     joint: Expression | None = None
     """Its log-density, where PyMC derives that together with other variables'."""
+    complete: Expression | None = None
+    """The distribution that it is the seen part of, where that is not a plain one."""
 
 
 @dataclass(frozen=True)

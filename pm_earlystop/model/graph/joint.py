@@ -23,6 +23,8 @@ def separated(graph: ModelGraph) -> ModelGraph:
     changed: dict[str, Any] = {}
     for node, siblings in by_node.items():
         if len(siblings) > 1 and isinstance(siblings[0], Observed):
+            if isinstance(node.op, PartialObservedRV):
+                siblings[0] = replace(siblings[0], complete=node.inputs[0])
             changed |= {each.name: each for each in _apart(node, siblings) or _together(siblings)}
     return replace(
         graph,

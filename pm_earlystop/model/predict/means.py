@@ -57,6 +57,8 @@ def _by_label(graph: ModelGraph, name: str, value: Any) -> Any:
 def _complete(graph: ModelGraph, outcome: ObservedOutcome) -> tuple[str, Expression]:
     """The distribution over all rows, where PyMC has split off the missing ones."""
     name, rv = outcome.name.removesuffix("_observed"), outcome.rv
+    if (complete := graph.observed[outcome.name].complete) is not None:
+        return name, complete
     if f"{name}_unobserved" not in graph.free or not hasattr(rv.owner.op, "ndims_params"):
         return outcome.name, rv
     params = [

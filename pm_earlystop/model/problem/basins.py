@@ -1,6 +1,7 @@
 """Looking for a better basin than the default start's, in a model that may have several."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
@@ -21,15 +22,19 @@ from .problems import Problems
 
 MARGIN = 5.0  # Nats by which the default start must lose before it is moved.
 _TIE = 2.0  # Climbs that end within this of each other have found basins as good.
-_SCREENED, _SCREENED_DEAR = 192, 24  # Prior draws, and as many points along the coordinates,
-_SCREENED_ROWS = 2e7  # or as many as have this many rows in all.
+_SCREENED, _SCREENED_DEAR = 96, 24  # Prior draws,
+_SCREENED_ROWS = 4e6  # or as many as have this many rows in all.
 _BEST, _UNSCREENED = 2, 3  # Climbs from the best of each kind, and from draws taken as they come.
-_RADII = (0.03, 1.0, 0.3, 1.0)  # In prior sds. The first only breaks a symmetry.
-_MOST_SCANNED = 4  # Coordinates at the least spacing; with more, each gets fewer points.
+_RADII = (0.03, 1.0, 1.0, 1.0, 0.3, 1.0, 1.0, 1.0)  # In prior sds. The first breaks a symmetry.
+_FLAT = 1e3  # The width that stands in for a flat prior's, as a vague one's would.
+_LEAST_RADIUS = 1e-8
+_SCANS = 2  # Times as many points as draws, shared out among the coordinates.
+_LEAST_PEAK = 1e-3  # Nats. Along an amplitude, every point scores alike but for rounding.
 _LEAST_POINTS, _SCAN_WIDTH = 12, 1.5  # Along one, and how many prior sds their spread is.
 _FLOW, _COARSE = GradientFlow(), GradientFlow(6)  # A fit's own, and one that only explores.
 _MOST_STEPS = 150  # Of either: they span any raw units.
-_ROUNDS, _SETTLED = 4, 0.5  # Of fitting the noise and the rest in turn, until the gain is this.
+_SHARES = (0.5, 0.9, 0.99)  # Of the way to the best mode, where a fit cannot follow all of it.
+_ROUNDS, _SETTLED = 3, 0.5  # Of fitting the noise and the rest in turn, until the gain is this.
 _DEAREST_STEP = 5e8  # Multiplications. A search takes some 300 steps, which then last 10 s.
 _MOST_NOISE = 12  # Numbers. More would cost more to fit than the climb.
 
@@ -44,12 +49,27 @@ class Climb(NamedTuple):
     """Of the posterior as written, at the end."""
 
 
+class Better(NamedTuple):
+    """What a search found."""
+
+    moved: dict[str, Array]
+    """A start for the variables that must move, if any must."""
+    gain: float = 0.0
+    held: Array | None = None
+    """Held values that suit the mode which a fit will reach."""
+
+
 class Basins:
     """Climbs of one model's posterior. They are seeded, since a start must not vary."""
 
     def __init__(self, problems: Problems) -> None:
         self.coordinates = coordinates = problems.coordinates
-        self.problems = problems.with_flat_metric(coordinates.initial)
+        flat = (
+            prior
+            for prior in map(coordinates.priors.__getitem__, coordinates.roles.shrunk)
+            if prior.flat
+        )
+        self.problems = problems.changed({prior.name: np.full(prior.size, _FLAT) for prior in flat})
         self.rng, self.problem = (
             np.random.default_rng(0),
             self.problems.problem(coordinates.initial),
@@ -114,23 +134,26 @@ class Basins:
         return finite(lambda: self._at_noise(values, held) + sum(own))
 
     def climb(self, begin: Array, flow: GradientFlow) -> Climb:
-        """Follow the ``flow``, and then go to the mode."""
-        climb, problem = Climb(begin, begin, self.held, -np.inf), self.problem
-        try:
-            for turn in range(_ROUNDS if self.noise.size else 1):
-                problem = self.problems.problem(climb.held) if turn else problem
+        """Follow the ``flow``, and then go to the mode, unless a fit would never get near it."""
+        climb = Climb(begin, begin, self.held, -np.inf)
+        with suppress(*BREAKDOWNS):
+            state = self.problem.profiled(Iterate(0, 0.0, *self._split(begin)))
+            *_, state = islice(_until_arrived(flow.iterate_from(self.problem, state)), _MOST_STEPS)
+            if flow is _FLOW and state.iteration == _MOST_STEPS - 1:
+                return self._ended(climb, state)
+            climb = self._ended(climb, newton(self.problem, state, 1.0, ROUGH_MODE)[0])
+            for _ in range(_ROUNDS if self.noise.size else 0):
+                problem, before = self.problems.problem(climb.held), climb.log_density
                 state = problem.profiled(Iterate(0, 0.0, *self._split(climb.end)))
-                state = newton(
-                    problem, state if turn else _flowed(problem, state, flow), 1.0, ROUGH_MODE
-                )[0]
-                end, before = np.append(state.fitted, state.position), climb.log_density
-                held = self._with_best_noise(end, climb.held)
-                climb = Climb(begin, end, held, self._log_density(end, held))
+                climb = self._ended(climb, newton(problem, state, 1.0, ROUGH_MODE)[0])
                 if climb.log_density < before + _SETTLED:
                     break
-        except BREAKDOWNS:
-            pass
         return climb
+
+    def _ended(self, climb: Climb, state: State) -> Climb:
+        end = np.append(state.fitted, state.position)
+        held = self._with_best_noise(end, climb.held)
+        return Climb(climb.begin, end, held, self._log_density(end, held))
 
     @cached_property
     def _count(self) -> int:
@@ -140,42 +163,56 @@ class Basins:
             np.clip(_SCREENED_ROWS / self.problem.likelihood.size, _SCREENED_DEAR, _SCREENED)
         )
 
-    def _screen(self, problem: Problem, point: Array) -> float:
+    def _screened(self, problem: Problem, point: Array) -> tuple[float, Array]:
+        """The log posterior that one Gauss-Newton step from ``point`` expects, and that step.
+
+        It settles the amplitudes, without which no frequency scores better than another.
+        """
         fitted, position = self._split(point)
-        return finite(
-            lambda: (
-                problem.likelihood.loglik(problem.predictor(fitted, position))
-                - position @ position / 2
-            )
-        )
+        try:
+            state = problem.restore(Iterate(0, 0.0, fitted, position))
+            height, step = problem.log_posterior(state, 1.0), 0 * point
+            if np.isfinite(height) and not self.coordinates.roles.variables.densities:
+                own, gain = state.information.fitted_step(problem.likelihood.score(state.eta))
+                shift = state.precision(1.0).solve(state.score - position)
+                height += (gain + shift @ (state.score - position)) / 2
+                step = np.append(own - state.information.coupling @ shift, shift)
+        except BREAKDOWNS:
+            return -np.inf, 0 * point
+        return np.nan_to_num(height, nan=-np.inf, posinf=-np.inf, neginf=-np.inf), step
 
     def _drawn(self) -> list[Array]:
         """Draws from the priors. Group effects, whose centres must stay, are only nudged."""
         roles, start = self.coordinates.roles, self.problem.start
         radii = np.resize(_RADII, self._count)[:, None] * self._of(roles.scaled)
+        # Under a vague prior, the basin may lie at any order of magnitude below its width.
+        radii[1::2] *= _LEAST_RADIUS ** self.rng.random(radii[1::2].shape) ** 2
         radii = radii + _RADII[0] * self._of(roles.own_scale)
         draws = radii * self.rng.standard_normal(radii.shape)
         draws[:, : start.fitted.size] = start.fitted
-        ranked = sorted(draws[_UNSCREENED:], key=lambda each: -self._screen(self.problem, each))
+        ranked = sorted(
+            draws[_UNSCREENED:], key=lambda each: -self._screened(self.problem, each)[0]
+        )
         return [*draws[:_UNSCREENED], *ranked[:_BEST]]
 
     def _scanned(self) -> list[Array]:
         """The best other peaks along each coordinate, through the end of the default climb."""
-        roles, end, peaks = self.coordinates.roles, self.default.end, []
-        axes = np.flatnonzero(~self._of(roles.own_scale))
-        count = max(
-            _MOST_SCANNED * self._count // max(2 * axes.size, 2 * _MOST_SCANNED), _LEAST_POINTS
-        )
+        end, axes = self.default.end, np.flatnonzero(~self._of(self.coordinates.roles.own_scale))
+        count = max(_SCANS * self._count // max(axes.size, _SCANS), _LEAST_POINTS)
         grid = _SCAN_WIDTH * special.ndtri((np.arange(count) + 0.5) / count)
-        problem = self.problems.problem(self.default.held)
-        for axis in self.rng.permutation(axes)[: 2 * self._count // count]:
+        problem, peaks = self.problems.problem(self.default.held), []
+        for axis in self.rng.permutation(axes)[: _SCANS * self._count // count]:
             line = np.tile(end, (count + 1, 1))
             line[:, axis] = np.sort(np.append(grid, end[axis]))
-            heights = np.array([-np.inf, *(self._screen(problem, each) for each in line), -np.inf])
-            top = (heights[1:-1] > np.maximum(heights[:-2], heights[2:])) & (
+            heights, steps = map(
+                np.array, zip(*(self._screened(problem, each) for each in line), strict=True)
+            )
+            steps[:, axis] = 0.0
+            padded = np.pad(heights, 1, constant_values=-np.inf)
+            top = (heights > np.maximum(padded[:-2], padded[2:]) + _LEAST_PEAK) & (
                 line[:, axis] != end[axis]
             )
-            peaks += [(heights[i + 1], line[i]) for i in np.flatnonzero(top)]
+            peaks += [(heights[i], line[i] + steps[i]) for i in np.flatnonzero(top)]
         return [point for _, point in sorted(peaks, key=lambda peak: -peak[0])[:_BEST]]
 
     def _initial(self) -> Iterator[Array]:
@@ -188,8 +225,7 @@ class Basins:
         if given:
             yield np.concatenate(self.coordinates.gathered(whites))
 
-    def better(self, stuck: Collection[str]) -> tuple[dict[str, Array], float]:
-        """A start for the variables that must move, if any must, and the nats that it gains."""
+    def better(self, stuck: Collection[str]) -> Better:
         begins = [*self._initial(), *self._drawn(), *self._scanned()]
         needed = -np.inf if stuck else self.default.log_density + MARGIN
         climbs = [self.climb(begin, _COARSE) for begin in begins]
@@ -201,13 +237,17 @@ class Basins:
 
         # Coarse steps can leap to a basin that a fit's would not reach.
         hopeful = sorted((each for each in climbs if each.log_density > needed), key=rank)
-        repeated = ((each, self.climb(each.begin, _FLOW)) for each in hopeful)
+        tied = sum(each.log_density >= best - _TIE for each in hopeful)
+        nearer = [_advanced(each, share) for each in hopeful[:1] for share in _SHARES]
+        tries = [*hopeful[:tied], *nearer, *hopeful[tied:]]
+        repeated = ((each, self.climb(each.begin, _FLOW)) for each in tries)
         kept = (
             new for old, new in repeated if new.log_density > max(old.log_density - _TIE, needed)
         )
         if (winner := next(kept, None)) is None:
-            return {}, 0.0
-        return self._fewest_moved(winner, stuck), winner.log_density - self.default.log_density
+            return Better({}, held=self.default.held)
+        gain = winner.log_density - self.default.log_density
+        return Better(self._fewest_moved(winner, stuck), gain, winner.held)
 
     def _fewest_moved(self, winner: Climb, stuck: Collection[str]) -> dict[str, Array]:
         """Where the ``winner`` began, for the variables without which it would not have won."""
@@ -227,16 +267,20 @@ class Basins:
         return {name: values[name] for name in priors if name in moved}
 
 
-def _flowed(problem: Problem, state: State, flow: GradientFlow) -> State:
-    """The state at the time that the priors as written amount to, or sooner at the top."""
-    for moved in islice(flow.iterate_from(problem, state), _MOST_STEPS):
-        if moved.time >= 1 or moved.decrement < ROUGH_MODE:
-            break
-    return moved
+def _advanced(climb: Climb, share: float) -> Climb:
+    return climb._replace(begin=climb.begin + share * (climb.end - climb.begin))
 
 
-def better_start(problems: Problems, stuck: Collection[str]) -> tuple[dict[str, Array], float]:
-    """A start for the variables that must move, and its gain. Large models only leave saddles."""
+def _until_arrived(states: Iterable[State]) -> Iterator[State]:
+    """Up to the time that the priors as written amount to, or sooner to the top."""
+    for state in states:
+        yield state
+        if state.time >= 1 or state.decrement < ROUGH_MODE:
+            return
+
+
+def better_start(problems: Problems, stuck: Collection[str]) -> Better:
+    """The outcome of a search or, for a model too large for one, a nudge off its saddle."""
     coordinates = problems.coordinates
     rows, size = problems.likelihood(coordinates.initial).size, coordinates.scaled.size
     if rows * size * min(rows, size) <= _DEAREST_STEP:
@@ -246,4 +290,4 @@ def better_start(problems: Problems, stuck: Collection[str]) -> tuple[dict[str, 
     values = frame.values(
         zeros | {n: _RADII[0] * rng.standard_normal(zeros[n].size) for n in stuck}
     )
-    return {name: values[name] for name in stuck}, 0.0
+    return Better({name: values[name] for name in stuck})

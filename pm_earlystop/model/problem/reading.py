@@ -116,7 +116,7 @@ class Reading:
         return {**self.frame.known, **given}
 
 
-def hold(problems: Problems, known: Values) -> Reading:
+def hold(problems: Problems, known: Values, guess: Array | None = None) -> Reading:
     """The reading whose held values are as ``known``, or else at their marginal mode."""
     coordinates = problems.coordinates
     held, density, names = coordinates.initial, None, coordinates.roles.estimated
@@ -126,7 +126,7 @@ def hold(problems: Problems, known: Values) -> Reading:
                 f"{listed(names)} hold {held.size:,} numbers to estimate, and the limit is "
                 f"{MOST_HELD}. Fix the largest with held={{...}}, or name it in shrink=[...]."
             )
-        held = rough_held(problems, held)
+        held = rough_held(problems, held) if guess is None else guess
         density = marginal(problems.with_flat_metric(held), held)
         try:
             held = density.split(marginal_mode(density).point)[0]

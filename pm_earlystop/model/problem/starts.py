@@ -16,7 +16,7 @@ from .start_checks import is_sound
 _INTERCEPT_STEPS = np.outer(np.geomspace(0.01, 1e4, 13), [1, -1]).ravel()  # Two a decade, each way.
 _LEVELS = 30.0  # Either way, on a log scale: any raw units.
 _SHORT = 0.1  # Nats by which a level stops short of the best, which zero counts do not have.
-_JITTERS = (0.1, -0.1, 1.0, -1.0, 4.0, -4.0)  # In prior sds, tried in turn.
+_JITTERS = np.outer([0.001, 0.1, 1, 4], [1, -1]).ravel()  # In prior sds, tried in turn.
 
 
 def intercept_in_range(variables: Variables) -> dict[str, Array]:

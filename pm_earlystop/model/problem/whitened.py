@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core.linalg.matrices import Array
 from ...core.problem.problem import Geometry
 from ..graph.compiled import is_dear
 from ..graph.given import listed
@@ -43,11 +44,11 @@ def read_whitened(
     problems = Problems(coordinates, fixed_design(coordinates), geometry, seed)
     initial = coordinates.initial
     with SelfCheck(coordinates, coordinates.frame(initial), problems.problem(initial)).guarding():
-        problems, notes = _with_sane_start(problems)
+        problems, notes, guess = _with_sane_start(problems)
         known = {name: known[name] for name in roles.estimated if name in known}
         if not known:
             check_noise(roles)
-        reading = hold(problems, known)
+        reading = hold(problems, known, guess)
     if moved := [name for name in in_range if name not in roles.fitted]:
         notes.append(_note(roles, moved, _NOT_FINITE))
     return replace(reading, notes=notes)
@@ -75,8 +76,8 @@ def _started(problems: Problems, moved: Values) -> Problems:
     return replace(problems, coordinates=coordinates, design=fixed_design(coordinates))
 
 
-def _with_sane_start(problems: Problems) -> tuple[Problems, list[str]]:
-    """The problems, identified and at a start that a fit can leave, with a note of each move."""
+def _with_sane_start(problems: Problems) -> tuple[Problems, list[str], Array | None]:
+    """The problems at a start that a fit can leave, a note of each move, and any likely noise."""
     roles, notes = problems.coordinates.roles, []
     if moved := level_of_the_data(problems):
         problems = _started(problems, moved)
@@ -91,10 +92,11 @@ def _with_sane_start(problems: Problems) -> tuple[Problems, list[str]]:
     initial = problems.coordinates.initial
     problems = problems.identified(initial)
     if roles.affine:
-        return problems, notes
+        return problems, notes, None
+    held = None
     stuck = stuck_variables(problems.coordinates, problems.problem(initial))
     if roles.variables.start_is_open(roles.moving) and (stuck or (roles.curved and roles.scaled)):
-        moved, gain = better_start(problems, stuck)
+        moved, gain, held = better_start(problems, stuck)
         if moved:
             problems = _started(problems, moved).identified(initial)
             reason = f"the prior's centre leads to a mode that is worse by {gain:,.0f} nats"
@@ -102,4 +104,4 @@ def _with_sane_start(problems: Problems) -> tuple[Problems, list[str]]:
             stuck = stuck_variables(problems.coordinates, problems.problem(initial))
     if stuck:
         refuse_saddle(roles.variables.graph.whole_names(stuck))
-    return problems, notes
+    return problems, notes, held

@@ -17,6 +17,7 @@ from ...core.linalg import matrices
 from ...core.linalg.matrices import TINY, Array, Matrix
 from ..graph.derivatives import Dual
 from ..graph.duals import block_of
+from ..graph.graph import Expression
 from ..outcomes.family import FamilyOutcome
 from .probe import Probe
 
@@ -30,6 +31,7 @@ _SOLVER = {"atol": 1e-10, "btol": 1e-10, "iter_lim": 300}  # when it is found th
 class Side(NamedTuple):
     """A predictor, with ``width`` entries a row."""
 
+    expression: Expression
     dual: Dual
     width: int = 1
     pulls: tuple[Any, Any] = (True, True)

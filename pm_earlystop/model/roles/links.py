@@ -14,6 +14,7 @@ from ..outcomes.forms import LINKS, arguments, peeled
 from ..outcomes.outcome import DensityOutcome, Outcome
 from .intercepts import Columns, Side
 from .probe import Probe, sized
+from .variables import dependence
 
 
 class LinkChoice(NamedTuple):
@@ -24,11 +25,12 @@ class LinkChoice(NamedTuple):
     sides: list[Side]
     """Where to look for intercepts."""
 
-    @property
-    def curved(self) -> bool:
-        """Whether it is more than a regression, whose likelihood has one basin."""
-        linear = bool(self.sides) and all(side.dual.order == Order.AFFINE for side in self.sides)
-        return not (self.affine or (linear and self.outcome.has_one_peak))
+    def is_curved(self, probe: Probe) -> bool:
+        """Whether it is more than a regression, whose likelihood has one basin, bounded or not."""
+        if self.affine or not (self.sides and self.outcome.has_one_peak):
+            return not self.affine
+        bent = (side.expression for side in self.sides if side.dual.order != Order.AFFINE)
+        return any(dependence(probe.variables, each, probe.priors).order for each in bent)
 
 
 def choose_link(probe: Probe, outcome: Outcome) -> LinkChoice:
@@ -52,7 +54,9 @@ def choose_link(probe: Probe, outcome: Outcome) -> LinkChoice:
         if there[0].order == Order.SMOOTH and len(outcome.links) > 1 and not visible:
             here = probe.linearize(tape, {})
             affine = all(probe.same_block(here, there, name) for name in probe.priors)
-        sides = [Side(there[0], outcome.layout[-1] if link == "softmax" else 1, pulls)]
+        sides = [
+            Side(seen.predictor, there[0], outcome.layout[-1] if link == "softmax" else 1, pulls)
+        ]
         if affine:
             return LinkChoice(seen, True, sides)
         if link == "softmax" and not visible:
@@ -65,9 +69,10 @@ def choose_link(probe: Probe, outcome: Outcome) -> LinkChoice:
 def _thresholds(probe: Probe, outcome: FamilyOutcome) -> list[Side]:
     """The predictors of an ordinal outcome, which has one between each class and the next."""
     made = (arguments(each, ps.Sigmoid) for each in flowing_into([outcome.form.mean]))
-    duals = probe.linearize(probe.graph.tape({each[0] for each in made if each}), probe.generic)
+    tape = probe.graph.tape(dict.fromkeys(each[0] for each in made if each))
+    pairs = zip(tape.outputs, probe.linearize(tape, probe.generic), strict=True)
     layout = (*outcome.layout[:-1], outcome.layout[-1] - 1)
-    return [Side(dual, layout[-1]) for dual in duals if np.shape(dual.value) == layout]
+    return [Side(each, dual, layout[-1]) for each, dual in pairs if np.shape(dual.value) == layout]
 
 
 def _behind_link(probe: Probe, location: Expression) -> Side:
@@ -79,7 +84,7 @@ def _behind_link(probe: Probe, location: Expression) -> Side:
     for link in ("identity", "log", "logit"):
         inner = peeled(location, link)
         tape = probe.graph.tape([LINKS[link](location) if inner is None else inner])
-        sides.append(Side(probe.linearize(tape, probe.generic)[0]))
+        sides.append(Side(tape.outputs[0], probe.linearize(tape, probe.generic)[0]))
         if Columns(probe, sides[-1:]).has_intercept:
             return sides[-1]
     return min(sides, key=lambda side: side.dual.order)

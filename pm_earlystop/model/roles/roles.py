@@ -121,7 +121,7 @@ def _by_variable(
         own_scale={name for name in shrunk if scales[name]},
         affine=all(choice.affine for choice in choices),
         predictor_is_held=bool(variables.densities or in_predictor),
-        curved=any(choice.curved for choice in choices),
+        curved=any(choice.is_curved(probe) for choice in choices),
     )
     return roles, {} if named is not None else _mixed(probe, elements)
 

@@ -125,6 +125,14 @@ def test_it_gets_a_fit_modes_a_posterior_and_verdicts(fill):
     assert dt["checks"]["verdict"].sel(rule="chi2_adjusted") == "ok"
 
 
+def test_rows_that_are_partly_missing_are_predicted_whole():
+    with pm.Model():
+        partly_missing_rows()
+        dt = pes.fit()
+        expected = np.outer(X @ dt["estimate"]["b"].values, [1, 0.7])
+        np.testing.assert_allclose(pes.predict(dt)["y"], expected)
+
+
 def test_a_joint_density_is_judged_as_the_same_model_by_rows_is():
     def study(term):
         with pm.Model():
