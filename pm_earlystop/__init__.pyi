@@ -18,8 +18,8 @@ from .core.path.rules.validation import LeaveOneOut as LeaveOneOut
 from .core.problem.problem import Problem as Problem
 from .core.problem.state import State as State
 from .model.graph.distributions import Hinge as Hinge
-from .model.graph.operators import convolve as convolve
-from .model.graph.operators import linear_map as linear_map
+from .model.tape.operators import convolve as convolve
+from .model.tape.operators import linear_map as linear_map
 from .plots.calibration import plot_calibration as plot_calibration
 from .plots.canvas import PlotOptions as PlotOptions
 from .plots.discrepancy import plot_discrepancy as plot_discrepancy

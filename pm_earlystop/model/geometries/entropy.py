@@ -17,11 +17,9 @@ from ...core.path.method import Method
 from ...core.path.methods.em import ExpectationMaximization
 from ...core.problem.predictors import Affine
 from ...core.problem.problem import Problem
-from ..graph.derivatives import Order
 from ..graph.distributions import entropy_prior, is_entropy_prior
 from ..graph.given import listed
 from ..graph.graph import OpaqueGraph, flowing_into
-from ..graph.operators import LinearOp
 from ..outcomes.family import FamilyOutcome
 from ..priors.prior import Context, LocationScale, Prior, Values
 from ..problem.coordinates import Coordinates
@@ -31,6 +29,8 @@ from ..problem.reading import Reading
 from ..rebuild.builder import Builder
 from ..roles.roles import Roles
 from ..roles.variables import Variables, dependence
+from ..tape.derivatives import Order
+from ..tape.operators import LinearOp
 from .prior import CenteredPrior
 
 _RAKING_STEP = 0.05  # One full step of EM nearly solves a raking model, which would leave no path.

@@ -10,9 +10,9 @@ from ...core.path.method import Method
 from ...core.problem.problem import Geometry
 from ..priors.prior import Values
 from ..problem.reading import Reading
-from ..problem.whitened import read_whitened
 from ..rebuild.builder import Builder
 from ..roles.variables import Variables
+from .whitened import read_whitened
 
 
 class CenteredPrior(ABC):

@@ -1,1 +1,1 @@
-"""A private copy of the model's graph, evaluated and differentiated with NumPy."""
+"""A private copy of the model's graph."""

@@ -11,8 +11,8 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.traversal import toposort
 from pytensor.scan.op import Scan
 
+from ..tape.tape import Tape
 from .graph import Expression
-from .tape import Tape
 
 _PATIENCE = 20_000  # Calls that cost as much to interpret as the graph, of any size, to compile.
 _LIBRARIES = ("pytensor.", "pymc.", "pm_earlystop.")

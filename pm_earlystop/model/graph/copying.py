@@ -13,11 +13,11 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomType
 
 from ...core.errors import ModelError
+from ..private import MinibatchRandomVariable, default_transform
+from ..tape.tape import evaluate
 from .graph import Expression, Free, ModelGraph, Observed, substitute
 from .joint import separated
 from .named_dims import is_labelled, labelled_like, lowered, unlabelled, unwrapped
-from .private import MinibatchRandomVariable, default_transform
-from .tape import evaluate
 
 
 def copy_model(model: pm.Model) -> ModelGraph:

@@ -11,9 +11,9 @@ from pytensor.tensor.random.basic import MvNormalRV
 from pytensor.tensor.random.op import RandomVariable
 
 from ...core.linalg.matrices import Array
+from ..private import default_transform
+from ..tape.tape import evaluate
 from .graph import Expression, Free, ModelGraph, Part, is_distribution, substitute
-from .private import default_transform
-from .tape import evaluate
 
 _NAMED = 4  # Positions that a label spells out, on each axis.
 

@@ -19,11 +19,11 @@ from scipy import sparse
 
 from ...core.errors import ModelError
 from ...core.linalg.matrices import Array, is_finite
-from .differences import by_differences
-from .duals import linearize
-from .operators import LinearOp
-from .private import MinibatchOp, MinibatchRandomVariable, SymbolicRandomVariable, support_point
-from .tape import Tape, evaluate
+from ..private import MinibatchOp, MinibatchRandomVariable, SymbolicRandomVariable, support_point
+from ..tape.differences import by_differences
+from ..tape.duals import linearize
+from ..tape.operators import LinearOp
+from ..tape.tape import Tape, evaluate
 
 type Expression = Any
 """A PyTensor variable."""

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
+from ..private import PartialObservedRV, conditional_logp
+from ..tape.tape import evaluate
 from .elements import elements
 from .graph import Free, ModelGraph, Observed, support_expression
-from .private import PartialObservedRV, conditional_logp
-from .tape import evaluate
 
 
 def separated(graph: ModelGraph) -> ModelGraph:

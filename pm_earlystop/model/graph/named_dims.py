@@ -13,10 +13,10 @@ from pytensor.tensor.random.rewriting import local_dimshuffle_rv_lift
 from pytensor.xtensor.basic import xtensor_from_tensor
 from pytensor.xtensor.type import XTensorType
 
+from ..private import Transform, default_transform
+from ..tape.tape import evaluate
 from .elements import with_parts
 from .graph import Expression, ModelGraph, Part, inlined
-from .private import Transform, default_transform
-from .tape import evaluate
 
 
 def is_labelled(expression: Expression) -> bool:

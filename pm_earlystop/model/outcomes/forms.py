@@ -31,8 +31,8 @@ from ...core.families.vector import Multinomial, MvNormal
 from ...core.linalg.matrices import TINY, Array
 from ..graph.distributions import is_hinge
 from ..graph.graph import Expression, is_random, stripped
-from ..graph.private import censored, continuous, distribution, mixture, truncated
-from ..graph.tape import evaluate
+from ..private import censored, continuous, distribution, mixture, truncated
+from ..tape.tape import evaluate
 
 LINKS: dict[str, Callable[[Expression], Expression]] = {
     "identity": lambda mean: mean,

@@ -14,7 +14,7 @@ from pytensor.tensor.subtensor import Subtensor
 
 from ...core.linalg.matrices import Array
 from ..graph.graph import Expression, ModelGraph, inlined, is_distribution, is_random, stripped
-from ..graph.private import continuous, mixture, multivariate, timeseries
+from ..private import continuous, mixture, multivariate, timeseries
 from .forms import arguments, read_form
 
 _LOCATIONS: Mapping[Any, Callable[..., Expression]] = {

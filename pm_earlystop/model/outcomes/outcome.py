@@ -15,7 +15,7 @@ from ...core.linalg.matrices import Array
 from ...core.problem.likelihood import Block
 from ..graph.graph import Expression, ModelGraph, is_distribution, substitute
 from ..graph.named_dims import log_density_of
-from ..graph.private import CustomDistRV, MixtureRV, PartialObservedRV, rewrite_pregrad
+from ..private import CustomDistRV, MixtureRV, PartialObservedRV, rewrite_pregrad
 from .forms import read_form
 from .locations import parameters_of
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...core.errors import ModelError
 from ..graph.graph import ModelGraph
-from ..graph.tape import evaluate
+from ..tape.tape import evaluate
 from .family import FamilyOutcome
 from .forms import read_form
 from .locations import locations_of, potential_locations

@@ -12,13 +12,13 @@ from scipy import sparse
 from ...core.errors import ModelError, blaming
 from ...core.linalg.matrices import Array
 from ..graph.graph import Expression, ModelGraph, stripped
-from ..graph.private import mean
-from ..graph.tape import evaluate
 from ..outcomes.family import FamilyOutcome
 from ..outcomes.forms import read_form
 from ..outcomes.outcome import ObservedOutcome
 from ..outcomes.reader import read_outcomes
 from ..priors.prior import Values
+from ..private import mean
+from ..tape.tape import evaluate
 
 
 def new_data(graph: ModelGraph, data: Mapping[str, Any] | None) -> dict[Any, Any]:

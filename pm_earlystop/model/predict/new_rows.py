@@ -10,13 +10,13 @@ from ...core.errors import ModelError, blaming
 from ...core.linalg import matrices
 from ...core.linalg.matrices import Array, Matrix
 from ...core.problem.likelihood import Block
-from ..graph.derivatives import Dual
-from ..graph.duals import block_of, linearize
 from ..graph.graph import flowing_into
-from ..graph.tape import Tape
 from ..outcomes.family import FamilyOutcome
 from ..priors.prior import Values
 from ..problem.reading import Reading
+from ..tape.derivatives import Dual
+from ..tape.duals import block_of, linearize
+from ..tape.tape import Tape
 from .means import new_data
 
 _MISMATCH = (

@@ -11,8 +11,8 @@ from scipy import linalg
 from ...core.errors import ModelError
 from ...core.linalg import matrices
 from ...core.linalg.matrices import Array, Matrix
-from ..graph.derivatives import Dual
-from ..graph.tape import Tape
+from ..tape.derivatives import Dual
+from ..tape.tape import Tape
 from .prior import Context, Prior, Values
 
 _DENSE_PRIOR_LIMIT = 5000  # Its precision is dense: 200 MB, and seconds to decompose.

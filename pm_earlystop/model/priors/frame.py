@@ -9,7 +9,7 @@ from scipy.sparse.linalg import spsolve
 
 from ...core.linalg import matrices
 from ...core.linalg.matrices import Array, Matrix
-from ..graph.derivatives import Dual
+from ..tape.derivatives import Dual
 from .prior import Prior, Values
 
 

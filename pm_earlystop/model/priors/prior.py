@@ -12,11 +12,11 @@ from scipy import sparse, special
 from ...core.errors import ModelError
 from ...core.linalg import matrices
 from ...core.linalg.matrices import Array, Matrix
-from ..graph.derivatives import Dual
 from ..graph.graph import Expression, Free, ModelGraph, substitute
 from ..graph.named_dims import log_density_of
-from ..graph.private import change_dist_size, find_rng_nodes
-from ..graph.tape import Tape
+from ..private import change_dist_size, find_rng_nodes
+from ..tape.derivatives import Dual
+from ..tape.tape import Tape
 
 type Values = Mapping[str, Array]
 """Values of free variables on their natural scale."""

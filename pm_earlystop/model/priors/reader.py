@@ -10,8 +10,8 @@ from pytensor.tensor.random import basic as rvs
 from scipy import special
 
 from ..graph.distributions import is_entropy_prior
-from ..graph.private import continuous, default_transform, multivariate, timeseries
-from ..graph.tape import evaluate
+from ..private import continuous, default_transform, multivariate, timeseries
+from ..tape.tape import evaluate
 from .curved import Curved
 from .prior import ONE_SD, Context, Covariance, FlatPrior, LocationScale, Prior, Quantiles, t_unit
 from .support import bounding_transform

@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 from pymc.distributions import transforms
 
 from ...core.linalg.matrices import Array
-from ..graph.private import custom, mixture, truncated
+from ..private import custom, mixture, truncated
 from .prior import Context
 
 _COMPOSED = (

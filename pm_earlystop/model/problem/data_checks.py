@@ -13,11 +13,11 @@ from ...core.errors import ModelError, blaming
 from ...core.linalg.matrices import Array
 from ...core.memory import require_memory
 from ..graph.graph import Expression, flowing_into, is_random
-from ..graph.tape import Tape
 from ..outcomes.family import FamilyOutcome
 from ..outcomes.outcome import ObservedOutcome, Outcome
 from ..roles.roles import Roles
 from ..roles.variables import Variables
+from ..tape.tape import Tape
 from .tapes import Tapes
 
 _VECTORS = 15  # A fit holds about this many vectors as long as the rows or the coordinates.

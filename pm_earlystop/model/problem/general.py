@@ -5,7 +5,7 @@ import numpy as np
 from ...core.linalg import matrices
 from ...core.linalg.matrices import Array
 from ...core.problem.predictors import Jacobian
-from ..graph.derivatives import check_dense_size
+from ..tape.derivatives import check_dense_size
 from .predictor import GraphPredictor, positive_information
 
 _STEP = 1e-3  # In standard errors, or in prior sds if those are smaller: six digits of curvature.

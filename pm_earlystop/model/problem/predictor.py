@@ -9,9 +9,9 @@ from scipy import linalg
 from ...core.linalg import matrices
 from ...core.linalg.matrices import Array, Matrix
 from ...core.problem.predictors import Jacobian, Predictor
-from ..graph.derivatives import Dual, check_dense_size
-from ..graph.duals import block_of, linearize
 from ..priors.frame import Frame
+from ..tape.derivatives import Dual, check_dense_size
+from ..tape.duals import block_of, linearize
 from .coordinates import Coordinates
 
 _SMALL_OPERATOR = 600  # With up to this many columns it is quicker as a matrix, to factorise,

@@ -21,6 +21,7 @@ from .predictor import GraphPredictor
 _NUDGE = 0.5  # Of a held value, to see whether it scales every row's noise alike,
 _ALIKE = 1e-12  # which it does if the factors differ by no more than rounding.
 _COLLINEAR = 1e-9  # The relative singular value below which fitted columns are the same column.
+_OFF_CENTER = 1e-4  # In prior sds: far above that, and small even for a vague prior.
 _FLAT_WIDTH = 1e6  # Times any other's: a flat prior takes all of an effect that it shares.
 
 
@@ -96,9 +97,13 @@ class Problems:
         if count <= 1:
             return self
         problem = self.problem(held)
-        zeros = np.zeros(count), np.zeros(problem.predictor.n_shrunk)
-        jacobian = problem.predictor.jacobian(*zeros)
-        root = problem.likelihood.root(problem.predictor(*zeros))
+        point = np.random.default_rng(0).uniform(-1, 1, count + problem.predictor.n_shrunk)
+        # At a symmetric start, columns of a curve can be alike that are so nowhere else.
+        at = np.split(point * (0.0 if problem.affine else _OFF_CENTER), [count])
+        if not np.isfinite(problem.likelihood.loglik(problem.predictor(*at))):
+            at = np.split(0 * point, [count])
+        jacobian = problem.predictor.jacobian(*at)
+        root = problem.likelihood.root(problem.predictor(*at))
         columns = matrices.scale_rows(root, jacobian.fitted)
         if jacobian.information is not None:
             columns = np.vstack([columns, jacobian.fitted])

@@ -13,8 +13,8 @@ from ...core.linalg.matrices import TINY, Array
 from ...core.problem.likelihood import Likelihood
 from ...core.problem.predictors import Jacobian
 from ...core.problem.problem import Problem
-from ..graph.tape import Tape
 from ..priors.frame import Frame
+from ..tape.tape import Tape
 from .coordinates import Coordinates
 
 _SAME_VALUE = (1e-6, 1e-4)  # Relative, and in nats a row: rounding, even for counts of 1e9.

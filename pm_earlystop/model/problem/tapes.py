@@ -13,12 +13,12 @@ from ...core.linalg.matrices import Array
 from ...core.problem.likelihood import Likelihood
 from ..graph.compiled import Function
 from ..graph.graph import Expression, substitute
-from ..graph.private import rewrite_pregrad
-from ..graph.tape import Tape
 from ..outcomes.outcome import Outcome
 from ..priors.prior import Values
+from ..private import rewrite_pregrad
 from ..roles.probe import sized
 from ..roles.variables import Variables
+from ..tape.tape import Tape
 
 
 @dataclass(frozen=True, eq=False)

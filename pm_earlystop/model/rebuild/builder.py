@@ -14,8 +14,8 @@ from pytensor.tensor.random.type import RandomType
 from scipy import sparse
 
 from ..graph.graph import Expression, substitute
-from ..graph.private import CholeskyCovPacked
 from ..priors.prior import LocationScale
+from ..private import CholeskyCovPacked
 from ..problem.reading import Reading
 
 

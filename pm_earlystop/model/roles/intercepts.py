@@ -15,10 +15,10 @@ from scipy.sparse.linalg import lsqr
 
 from ...core.linalg import matrices
 from ...core.linalg.matrices import TINY, Array, Matrix
-from ..graph.derivatives import Dual
-from ..graph.duals import block_of
 from ..graph.graph import Expression
 from ..outcomes.family import FamilyOutcome
+from ..tape.derivatives import Dual
+from ..tape.duals import block_of
 from .probe import Probe
 
 _PROBES = 3  # Products that tell two columns apart: a chance match needs two angles to agree.

@@ -7,11 +7,11 @@ import numpy as np
 from pytensor import scalar as ps
 
 from ...core.errors import blaming
-from ..graph.derivatives import Order
 from ..graph.graph import Expression, flowing_into
 from ..outcomes.family import FamilyOutcome
 from ..outcomes.forms import LINKS, arguments, peeled
 from ..outcomes.outcome import DensityOutcome, Outcome
+from ..tape.derivatives import Order
 from .intercepts import Columns, Side
 from .probe import Probe, sized
 from .variables import dependence

@@ -9,13 +9,13 @@ from pytensor import scalar as ps
 from ...core.errors import ModelError
 from ...core.linalg import matrices
 from ...core.linalg.matrices import Array
-from ..graph.derivatives import Order
-from ..graph.duals import block_of
 from ..graph.graph import Expression, flowing_into
-from ..graph.tape import Tape
 from ..outcomes.family import FamilyOutcome
 from ..outcomes.forms import scale_form
 from ..outcomes.outcome import DensityOutcome, ObservedOutcome, Outcome
+from ..tape.derivatives import Order
+from ..tape.duals import block_of
+from ..tape.tape import Tape
 from .probe import Probe
 from .variables import Variables, dependence
 

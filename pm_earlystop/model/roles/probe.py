@@ -8,13 +8,13 @@ import pytensor.tensor as pt
 
 from ...core.linalg import matrices
 from ...core.linalg.matrices import Array
-from ..graph.derivatives import Dual
-from ..graph.duals import block_of
 from ..graph.graph import Expression
-from ..graph.tape import Tape
 from ..outcomes.family import FamilyOutcome
 from ..priors.frame import Frame
 from ..priors.prior import Prior, Values
+from ..tape.derivatives import Dual
+from ..tape.duals import block_of
+from ..tape.tape import Tape
 from .variables import Variables
 
 _REACH = 0.3  # Of each prior's width: far enough to show, and near enough to stay in range.

@@ -9,7 +9,6 @@ import numpy as np
 
 from ...core.errors import ModelError
 from ...core.linalg.matrices import Array
-from ..graph.derivatives import Dual, Order
 from ..graph.given import by_free_name, shaped
 from ..graph.graph import Expression, ModelGraph
 from ..graph.named_dims import log_density_of
@@ -18,6 +17,7 @@ from ..outcomes.outcome import DensityOutcome, ObservedOutcome, Outcome
 from ..outcomes.reader import read_outcomes
 from ..priors.prior import Context, Prior, Values
 from ..priors.reader import read_prior
+from ..tape.derivatives import Dual, Order
 
 _ROUND_TRIP = (1e-6, 1e-9)  # Relative and absolute: a start that its transform changes more is out.
 

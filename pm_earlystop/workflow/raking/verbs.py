@@ -19,7 +19,7 @@ from ...core.tables.margins import Margin
 from ...core.tables.path import rake_path
 from ...core.tables.raking import TOLERANCE, RakingProblem
 from ...model.graph.distributions import entropy_prior
-from ...model.graph.operators import linear_map
+from ...model.tape.operators import linear_map
 from ...results import tree
 from ...results.labels import Labels, storable
 from ..shared.groups import path_groups

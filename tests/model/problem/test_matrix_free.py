@@ -14,9 +14,9 @@ from pm_earlystop.core.checks.comparison import matched_scale
 from pm_earlystop.core.linalg.convolution import Convolution
 from pm_earlystop.core.linalg.matrices import is_operator
 from pm_earlystop.core.path.driver import run
-from pm_earlystop.model.graph import derivatives
 from pm_earlystop.model.problem import predictor
 from pm_earlystop.model.reader import read
+from pm_earlystop.model.tape import derivatives
 
 
 @pytest.mark.parametrize("family", ["normal", "bernoulli", "poisson"])

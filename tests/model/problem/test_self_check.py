@@ -11,10 +11,10 @@ from pytensor.tensor.signal import convolve1d
 
 import pm_earlystop as pes
 from pm_earlystop.core.families.counts import Poisson
-from pm_earlystop.model.graph.rules import elementwise
 from pm_earlystop.model.outcomes import family
 from pm_earlystop.model.problem import problems, self_check
 from pm_earlystop.model.reader import read
+from pm_earlystop.model.tape.rules import elementwise
 
 RNG = np.random.default_rng(0)
 X, GROUP, NOISE = RNG.normal(size=(60, 3)), np.arange(60) % 2, 0.3 * RNG.normal(size=60)

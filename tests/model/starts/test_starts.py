@@ -141,3 +141,12 @@ def test_a_curve_in_raw_units_is_found_under_vague_priors(prior):
         estimate = pes.fit()["estimate"]
     best, covariance = optimize.curve_fit(lambda x, a, k: a * -np.expm1(-k * x), x, y, [240, 5e-4])
     assert np.all(np.abs(estimate["b"] - best) < 2 * np.sqrt(np.diag(covariance)))
+
+
+def test_components_that_differ_only_in_their_intercepts_are_told_apart():
+    y = np.where(np.arange(60) % 3, 3.0, -2.0) + X[:, 0] + 0.4 * X[:, 1]
+    with pm.Model():
+        means = pm.Normal("a", 0, 5, shape=2) + pm.Normal("b") * X[:, :1]
+        pm.NormalMixture("y", [0.5, 0.5], means, pm.HalfNormal("sigma", 2), observed=y)
+        estimate = pes.fit()["estimate"]
+    np.testing.assert_allclose(np.sort(estimate["a"]), [-2, 3], atol=0.3)

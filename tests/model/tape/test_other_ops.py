@@ -18,11 +18,11 @@ from scipy import linalg, sparse, special
 from scipy.sparse.linalg import aslinearoperator
 
 from pm_earlystop.core.linalg.matrices import dense, is_operator
-from pm_earlystop.model.graph import derivatives, steps, tape
-from pm_earlystop.model.graph.derivatives import Dual, Order
-from pm_earlystop.model.graph.differences import by_differences
-from pm_earlystop.model.graph.duals import linearize
-from pm_earlystop.model.graph.tape import Tape, evaluate
+from pm_earlystop.model.tape import derivatives, steps, tape
+from pm_earlystop.model.tape.derivatives import Dual, Order
+from pm_earlystop.model.tape.differences import by_differences
+from pm_earlystop.model.tape.duals import linearize
+from pm_earlystop.model.tape.tape import Tape, evaluate
 
 RNG = np.random.default_rng(0)
 X, AT, SERIES = RNG.normal(size=(40, 3)), np.array([0.3, -0.5, 0.8]), RNG.normal(size=12)

@@ -22,7 +22,7 @@ from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.utils import import_func_from_string
 from scipy import special
 
-from .private import CheckParameterValue
+from ..private import CheckParameterValue
 
 type Run = Callable[..., Sequence[Any]]
 

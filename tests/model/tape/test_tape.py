@@ -16,11 +16,11 @@ from scipy.sparse.linalg import aslinearoperator
 
 import pm_earlystop as pes
 from pm_earlystop.core.linalg.matrices import dense, is_operator
-from pm_earlystop.model.graph import derivatives
-from pm_earlystop.model.graph.derivatives import Dual, Order
-from pm_earlystop.model.graph.differences import by_differences
-from pm_earlystop.model.graph.duals import linearize
-from pm_earlystop.model.graph.tape import Tape, evaluate
+from pm_earlystop.model.tape import derivatives
+from pm_earlystop.model.tape.derivatives import Dual, Order
+from pm_earlystop.model.tape.differences import by_differences
+from pm_earlystop.model.tape.duals import linearize
+from pm_earlystop.model.tape.tape import Tape, evaluate
 
 RNG = np.random.default_rng(0)
 M, BATCH = RNG.normal(size=(3, 3)), RNG.normal(size=(4, 2, 3))

@@ -8,10 +8,10 @@ import scipy
 from ...core.linalg.matrices import Array
 from ...core.modes.marginal import finite
 from ..priors.prior import Prior
+from ..problem.problems import Problems
 from ..roles.variables import Variables
 from .basins import MARGIN
-from .problems import Problems
-from .start_checks import is_sound
+from .checks import is_sound
 
 _INTERCEPT_STEPS = np.outer(np.geomspace(0.01, 1e4, 13), [1, -1]).ravel()  # Two a decade, each way.
 _LEVELS = 30.0  # Either way, on a log scale: any raw units.

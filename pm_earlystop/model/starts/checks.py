@@ -11,10 +11,10 @@ from ...core.linalg.matrices import Array
 from ...core.path.methods.flow import GradientFlow
 from ...core.problem.predictors import Jacobian
 from ...core.problem.problem import Problem
-from ..graph.duals import block_of
 from ..graph.given import listed
-from .coordinates import Coordinates
-from .data_checks import refuse_missing_predictors
+from ..problem.coordinates import Coordinates
+from ..problem.data_checks import refuse_missing_predictors
+from ..tape.duals import block_of
 
 _FIRST_ITERATES = 4  # Some starts free themselves, and do so within these.
 _NUDGE, _FITTED_NUDGE = 1e-3, 1e-6  # In standard errors and prior sds: too small to leave a basin.

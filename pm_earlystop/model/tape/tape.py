@@ -20,8 +20,8 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
 
 from ...core.linalg.matrices import Array
+from ..private import IfElse, ParameterValueError
 from .loops import ScanLayout, on_vectors, run_scalar_graph
-from .private import IfElse, ParameterValueError
 from .steps import NARROW, Run, Step, batched, compiled, dtype_of, read_for_value, widened
 
 _INTERPRETED_NODES = 300_000  # Running this many takes about as long as compiling a Scan.

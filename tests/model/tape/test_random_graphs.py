@@ -18,11 +18,11 @@ from pytensor.gradient import disconnected_grad
 from scipy import sparse
 from scipy.sparse.linalg import aslinearoperator
 
-from pm_earlystop.model.graph import derivatives
-from pm_earlystop.model.graph.derivatives import Dual, Order
-from pm_earlystop.model.graph.duals import linearize
-from pm_earlystop.model.graph.rules import elementwise
-from pm_earlystop.model.graph.tape import Tape
+from pm_earlystop.model.tape import derivatives
+from pm_earlystop.model.tape.derivatives import Dual, Order
+from pm_earlystop.model.tape.duals import linearize
+from pm_earlystop.model.tape.rules import elementwise
+from pm_earlystop.model.tape.tape import Tape
 
 GRAPHS = int(os.environ.get("PM_EARLYSTOP_GRAPHS", "200"))
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]

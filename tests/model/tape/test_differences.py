@@ -6,10 +6,10 @@ import pytest
 from scipy import sparse
 from scipy.sparse.linalg import aslinearoperator
 
-from pm_earlystop.model.graph.derivatives import Dual, Order
-from pm_earlystop.model.graph.differences import by_differences
-from pm_earlystop.model.graph.slopes import slopes_along
-from pm_earlystop.model.graph.tape import Tape
+from pm_earlystop.model.tape.derivatives import Dual, Order
+from pm_earlystop.model.tape.differences import by_differences
+from pm_earlystop.model.tape.slopes import slopes_along
+from pm_earlystop.model.tape.tape import Tape
 
 FUNCTIONS = {
     "exp": (np.exp, np.exp),

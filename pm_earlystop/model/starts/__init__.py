@@ -1,0 +1,1 @@
+"""Starts from which a fit can succeed."""

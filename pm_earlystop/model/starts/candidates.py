@@ -1,0 +1,92 @@
+"""Points from which a climb might find another basin. They are seeded: a start must not vary."""
+
+import numpy as np
+from scipy import special
+
+from ...core.linalg.matrices import Array
+from ...core.modes.marginal import BREAKDOWNS
+from ...core.problem.problem import Problem
+from ...core.problem.state import Iterate
+from ..graph.compiled import is_dear
+from .climbs import Climb, Climber
+
+NUDGE = 0.03  # In prior sds: enough to break a symmetry, and too little to shift a prior.
+_DRAWS = (24, 96)  # The fewest and the most that are screened,
+_SCREENED_ROWS = 4e6  # and between those, as many as have this many rows in all.
+_BEST, _UNSCREENED = 2, 3  # Kept of each kind, and of draws taken as they come.
+_RADII = (NUDGE, 1.0, 1.0, 1.0, 0.3, 1.0, 1.0, 1.0)  # Of the draws in turn, in prior sds.
+_LEAST_RADIUS = 1e-8  # Under a vague prior, a basin may lie this far below its width.
+_SCANS = 2  # Times as many points as draws, shared out among the coordinates.
+_LEAST_POINTS, _SCAN_WIDTH = 12, 1.5  # Along one, and their spread in prior sds.
+_LEAST_PEAK = 1e-3  # Nats. Along an amplitude, every point scores alike but for rounding.
+
+
+def candidates(climber: Climber, default: Climb) -> list[Array]:
+    """The model's initvals, draws from its priors, and peaks seen from the ``default`` climb."""
+    count = int(np.clip(_SCREENED_ROWS / climber.problem.likelihood.size, *_DRAWS))
+    count = _DRAWS[0] if is_dear(climber.coordinates.tapes.predictors.outputs) else count
+    rng = np.random.default_rng(0)
+    return [
+        *_initvals(climber),
+        *_drawn(climber, count, rng),
+        *_peaks(climber, default, count, rng),
+    ]
+
+
+def _screened(climber: Climber, problem: Problem, point: Array) -> tuple[float, Array]:
+    """The log posterior that one Gauss-Newton step from ``point`` expects, and that step.
+
+    It settles the amplitudes, without which no frequency scores better than another.
+    """
+    fitted, position = climber.split(point)
+    try:
+        state = problem.restore(Iterate(0, 0.0, fitted, position))
+        height, step = problem.log_posterior(state, 1.0), 0 * point
+        if np.isfinite(height) and not climber.coordinates.roles.variables.densities:
+            own, gain = state.information.fitted_step(problem.likelihood.score(state.eta))
+            shift = state.precision(1.0).solve(state.score - position)
+            height += (gain + shift @ (state.score - position)) / 2
+            step = np.append(own - state.information.coupling @ shift, shift)
+    except BREAKDOWNS:
+        return -np.inf, 0 * point
+    return height if np.isfinite(height) else -np.inf, step
+
+
+def _initvals(climber: Climber) -> list[Array]:
+    frame, zeros = climber.frame, climber.frame.zeros()
+    values = {name: each[None] for name, each in frame.values(zeros).items()}
+    given = {name: prior for name, prior in frame.priors.items() if prior.numeric_initval}
+    values |= {
+        name: np.full(values[name].shape, p.free.initval, float) for name, p in given.items()
+    }
+    return [climber.point(zeros | {n: frame.whiten(n, values)[0] for n in given})] if given else []
+
+
+def _drawn(climber: Climber, count: int, rng: np.random.Generator) -> list[Array]:
+    """Group effects, whose centres must stay, are only nudged."""
+    roles, problem = climber.coordinates.roles, climber.problem
+    radii = np.resize(_RADII, count)[:, None] * ~climber.mask(roles.own_scale)
+    radii[1::2] *= _LEAST_RADIUS ** rng.random(radii[1::2].shape) ** 2
+    radii[_UNSCREENED:, : problem.start.fitted.size] = 0.0
+    draws = (radii + NUDGE * climber.mask(roles.own_scale)) * rng.standard_normal(radii.shape)
+    draws[:, : problem.start.fitted.size] += problem.start.fitted
+    ranked = sorted(draws[_UNSCREENED:], key=lambda each: -_screened(climber, problem, each)[0])
+    return [*draws[:_UNSCREENED], *ranked[:_BEST]]
+
+
+def _peaks(climber: Climber, default: Climb, count: int, rng: np.random.Generator) -> list[Array]:
+    """The best other peaks along each coordinate, through the end of the ``default`` climb."""
+    axes = np.flatnonzero(~climber.mask(climber.coordinates.roles.own_scale))
+    points = max(_SCANS * count // max(axes.size, _SCANS), _LEAST_POINTS)
+    grid = _SCAN_WIDTH * special.ndtri((np.arange(points) + 0.5) / points)
+    problem, end, peaks = climber.problems.problem(default.held), default.end, []
+    for axis in rng.permutation(axes)[: _SCANS * count // points]:
+        line = np.tile(end, (points + 1, 1))
+        line[:, axis] = np.sort(np.append(grid, end[axis]))
+        heights, steps = zip(*(_screened(climber, problem, each) for each in line), strict=True)
+        padded = np.pad(heights, 1, constant_values=-np.inf)
+        beside = np.maximum(padded[:-2], padded[2:])
+        tops = (heights > beside + _LEAST_PEAK) & (line[:, axis] != end[axis])
+        others = np.arange(end.size) != axis
+        peaks += [(heights[i], line[i] + others * steps[i]) for i in np.flatnonzero(tops)]
+    return [point for _, point in sorted(peaks, key=lambda peak: -peak[0])[:_BEST]]

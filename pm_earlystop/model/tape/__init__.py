@@ -1,0 +1,1 @@
+"""PyTensor graphs, evaluated and differentiated with NumPy."""
