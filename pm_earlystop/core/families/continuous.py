@@ -293,3 +293,6 @@ class LogScale(Family):
 
     def sample(self, eta: Array, rng: np.random.Generator) -> Array:
         return np.asarray(self.center + np.exp(eta) * self._standard.sample(0 * eta, rng))
+
+    def distribution(self, eta: Array) -> tuple[Any, tuple[Any, ...]]:
+        return scipy.stats.t, (self.nu, self.center, np.exp(eta))

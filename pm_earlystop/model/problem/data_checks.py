@@ -67,10 +67,8 @@ def check_outcomes(tapes: Tapes) -> None:
 
 
 def _refuse_a_column_beside_a_vector(outcome: ObservedOutcome, values: Sequence[Array]) -> None:
-    rows = outcome.data.shape[:1]
-    if outcome.data.shape[1:] == (1,) != rows and any(
-        v.shape in (rows, (1, *rows)) for v in values
-    ):
+    rows, shapes = outcome.data.shape[:1], {value.shape for value in values}
+    if outcome.data.shape[1:] == (1,) != rows and shapes & {rows, (1, *rows)}:
         raise ModelError(
             f"The outcomes of `{outcome.name}` are a column, of shape {outcome.data.shape}, but "
             f'its parameters are a vector, of shape {rows}. Pass frame["y"], not frame[["y"]].'
@@ -85,11 +83,8 @@ def check_gradient(roles: Roles) -> None:
         if node is None or isinstance(getattr(node.op, "scalar_op", None), _STEPS):
             return []
         whole = getattr(variable.type, "dtype", "").startswith(("int", "uint", "bool"))
-        return (
-            []
-            if isinstance(node.op, Shape | Shape_i) or (whole and not is_random(variable))
-            else node.inputs
-        )
+        jumps = isinstance(node.op, Shape | Shape_i) or (whole and not is_random(variable))
+        return [] if jumps else node.inputs
 
     variables, graph = roles.variables, roles.variables.graph
     sources = [outcome.source for outcome in variables.outcomes]
@@ -109,7 +104,9 @@ def check_noise(roles: Roles) -> None:
     for outcome in variables.of_kind(FamilyOutcome):
         noise = variables.in_order(variables.graph.reaching(outcome.shapes) & set(roles.noise))
         data = outcome.data
-        if noise and roles.fitted and data.dtype.kind == "f" and data.size > 1 and not np.ptp(data):
+        constant = data.dtype.kind == "f" and data.size > 1 and not np.ptp(data)
+        level = roles.fitted or all(outcome.form.mean.type.broadcastable) or not data.any()
+        if noise and constant and level:
             raise ModelError(
                 f"Every outcome of `{outcome.name}` is {data.flat[0]:g}, so there is no noise to "
                 f"estimate. Check the data, or fix it with held={{{noise[0]!r}: ...}}."

@@ -20,11 +20,8 @@ class GeneralPredictor(GraphPredictor):
         """The rows and the gradient of their sum, at the fitted and then the shrunk coordinates."""
         coordinates, frame = self.coordinates, self.frame
         deviations = frame.deviations(coordinates.whites(*np.split(point, [self.n_fitted])))
-        others = (
-            frame.known[name]
-            for name in coordinates.tapes.variables.graph.free
-            if name in frame.known
-        )
+        names = coordinates.tapes.variables.graph.free
+        others = (frame.known[name] for name in names if name in frame.known)
         rows, *slopes = coordinates.tapes.general(*deviations.values(), *others)
         pairs = zip(deviations, slopes, strict=True)
         pulled = {name: matrices.times(frame.roots[name].T, np.ravel(each)) for name, each in pairs}
@@ -35,7 +32,8 @@ class GeneralPredictor(GraphPredictor):
         step = _STEP * np.eye(1, point.size, axis)[0]
         for _ in range(_TRIES):
             above = self._evaluated(point + step)
-            turn = np.abs(step @ (above[1] - gradient)) / _STEP**2 + 0 * above[0].sum()
+            inside = np.isfinite(above[0]).all()
+            turn = np.abs(step @ (above[1] - gradient)) / _STEP**2 if inside else np.inf
             if turn <= _TOO_FAR:
                 break
             step *= np.fmax(turn**-0.5, _MOST_CUT)

@@ -12,7 +12,7 @@ from ..outcomes.family import FamilyOutcome
 from ..outcomes.forms import LINKS, arguments, peeled
 from ..outcomes.outcome import DensityOutcome, Outcome
 from ..tape.derivatives import Order
-from .intercepts import Columns, Side
+from .columns import Columns, Side
 from .probe import Probe, sized
 from .variables import dependence
 

@@ -113,9 +113,9 @@ def test_weight_and_expected_discrepancies_match_simulation(name):
     squares = scores[..., None] * scores[..., None, :] if family.shape else scores**2
     np.testing.assert_allclose(scores.mean(0), 0, atol=5 * scores.std() / 245)
     np.testing.assert_allclose(family.weight(eta), squares.mean(0), rtol=0.04)
-    np.testing.assert_allclose(
-        family.expected_deviance(eta), family.deviance(y, many).mean(0), rtol=0.03, atol=0.02
-    )
+    if family.has_deviance:
+        deviance = family.deviance(y, many).mean(0)
+        np.testing.assert_allclose(family.expected_deviance(eta), deviance, rtol=0.03, atol=0.02)
     np.testing.assert_allclose(family.mean(eta), y.mean(0), rtol=0.03, atol=0.02)
     if family.has_chi2:
         np.testing.assert_allclose(family.chi2(y, many).mean(0), family.freedom, rtol=0.06)

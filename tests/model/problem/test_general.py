@@ -201,7 +201,7 @@ def test_an_observed_deterministic_is_fitted_as_its_distribution_is(derived, pla
         return model
 
     observed = pm.observe(model(lambda *both: pm.Deterministic("y", derived(*both))), {"y": y})
-    ours = pes.fit(observed, stop=None)
+    ours = pes.fit(observed, stop=None, start={})
     expected = pes.fit(model(lambda *both: plain("y", *both, observed=y)), stop=None)
     assert roles_of(ours) == roles_of(expected)
     for name in ("a", "b", "sigma"):

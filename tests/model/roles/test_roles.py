@@ -189,8 +189,8 @@ def test_a_distribution_with_no_family_has_an_intercept_and_holds_its_shape(kind
         assert roles_of(pes.fit()) == {"a": "fitted", "b": "shrunk", "shape": "held"}
 
 
-@pytest.mark.parametrize("centered", [False, True])
-def test_a_latent_volatility_is_shrunk_and_recovered(centered):
+@pytest.mark.parametrize(("centered", "drifts"), [(False, False), (True, False), (True, True)])
+def test_a_latent_volatility_is_shrunk_and_recovered(centered, drifts):
     rng = np.random.default_rng(3)
     truth = np.cumsum(0.2 * rng.normal(size=100))
     y = np.exp(truth) * rng.normal(size=100)
@@ -202,9 +202,9 @@ def test_a_latent_volatility_is_shrunk_and_recovered(centered):
             h = pm.Deterministic(
                 "h", pm.Normal("first") + step * pm.Normal("z", shape=100).cumsum()
             )
-        pm.Normal("y", 0, pt.exp(h), observed=y)
+        pm.Normal("y", pm.Normal("drift") if drifts else 0, pt.exp(h), observed=y)
         dt = pes.fit()
     moved = {"h": "shrunk"} if centered else {"first": "fitted", "z": "shrunk"}
-    assert roles_of(dt) == {"step": "held", **moved}
+    assert roles_of(dt) == {"step": "held", **moved} | ({"drift": "fitted"} if drifts else {})
     mode = find_map(pm.do(model, {"step": dt["estimate"]["step"].item()}))["h"].values
     assert np.std(dt["estimate"]["h"].values - truth) < 1.2 * np.std(mode - truth)
