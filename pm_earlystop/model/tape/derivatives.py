@@ -69,7 +69,7 @@ def multiplied(matrix: Matrix, block: Matrix) -> Matrix:
     if is_large(entries) and not is_operator(block):
         if sparse.issparse(matrix) and sparse.issparse(block):
             counts = np.diff(block.tocsr().indptr)
-            filled = counts[matrix.tocsr().indices].sum() if counts.max() > 1 else matrix.nnz
+            filled = counts[matrix.tocsr().indices].sum() if np.any(counts > 1) else matrix.nnz
             entries = min(entries, filled)
         elif sparse.issparse(matrix) and np.count_nonzero(block) <= len(block):
             return multiplied(matrix, sparse.csr_array(block))

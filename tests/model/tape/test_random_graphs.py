@@ -383,6 +383,10 @@ def test_a_random_graph_has_pytensors_values_and_jacobians_and_a_true_order(seed
     check(seed, moves)
 
 
+def test_a_block_with_no_rows_passes_through_a_product():
+    check(1_134_375_745, ["add_selection", "add_sum", "add_function", "add_selection"])
+
+
 def check_twenty(moves):
     for seed in range(20):
         check(seed, moves)
