@@ -121,7 +121,7 @@ def _run(arguments: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
         given = vars(arguments).get
         names = ("method", "stop", "max_iter", "shrink", "potentials", "posterior")
         options: Any = {name: given(name) for name in names}
-        options |= {name: dict(given(name) or ()) for name in ("start", "held")}
+        options |= {name: given(name) and dict(given(name)) for name in ("start", "held")}
         model = _load_model(source) if source else pes.datasets.diabetes_model()
         dt = pes.study(model, random_seed=given("seed"), progressbar=not given("quiet"), **options)
         if arguments.command == "demo":

@@ -26,6 +26,18 @@ def test_the_demo_beats_both_ends_on_held_out_rows_and_writes_its_report(capsys)
     assert 10_000 < Path(printed["report"]).stat().st_size < 2_000_000
 
 
+def test_the_command_searches_for_the_best_basin_as_the_function_does():
+    Path("model.py").write_text(
+        "import numpy as np, pymc as pm\n"
+        "t = np.linspace(0, 12, 60)\n"
+        "with pm.Model() as model:\n"
+        "    wave = pm.math.sin(pm.Normal('w', 1, 1) * t)\n"
+        "    pm.Normal('y', wave, 0.3, observed=np.sin(2.3 * t) + 0.3 * np.cos(t**2))\n"
+    )
+    assert main(["study", "model.py", "--seed", "0", "--save", "out.nc"]) == 0
+    assert pes.load("out.nc")["estimate"]["w"] == pytest.approx(2.3, abs=0.03)
+
+
 def test_a_study_is_saved_and_reported(capsys):
     Path("model.py").write_text(MODEL)
     assert (

@@ -33,13 +33,13 @@ def separated(graph: ModelGraph) -> ModelGraph:
     )
 
 
-def _is_elementwise_partial(op: Any) -> bool:
+def is_elementwise_partial(op: Any) -> bool:
     return isinstance(op, PartialObservedRV) and op.ndim_supp == 0
 
 
 def _apart(node: Any, siblings: list[Any]) -> list[Any]:
     """The seen and the missing elements of an outcome, if each has a distribution of its own."""
-    if not _is_elementwise_partial(node.op):
+    if not is_elementwise_partial(node.op):
         return []
     mask = evaluate(node.inputs[1])
     rvs = [elements(node.inputs[0], mask.shape, np.flatnonzero(each)) for each in (~mask, mask)]
@@ -57,7 +57,7 @@ def _together(siblings: list[Any]) -> list[Any]:
         replace(each, joint=terms[value]) if isinstance(each, Observed) else each
         for each, value in zip(siblings, values, strict=True)
     )
-    if _is_elementwise_partial(first.rv.owner.op):
+    if is_elementwise_partial(first.rv.owner.op):
         return [first]
     total = terms[values[0]]
     for i, each in enumerate(others):

@@ -14,8 +14,9 @@ from ...core.families.base import LogDensity
 from ...core.linalg.matrices import Array
 from ...core.problem.likelihood import Block
 from ..graph.graph import Expression, ModelGraph, is_distribution, substitute
+from ..graph.joint import is_elementwise_partial
 from ..graph.named_dims import log_density_of
-from ..private import CustomDistRV, MixtureRV, PartialObservedRV, rewrite_pregrad
+from ..private import CustomDistRV, MixtureRV, rewrite_pregrad
 from .forms import read_form
 from .locations import parameters_of
 
@@ -172,7 +173,7 @@ class DensityOutcome(ObservedOutcome):
 
     @property
     def source(self) -> Expression:
-        partly = isinstance(self.rv.owner.op, PartialObservedRV) and not self.rv.owner.op.ndim_supp
+        partly = is_elementwise_partial(self.rv.owner.op)
         return self.rv if self.joint is None or partly else self.joint
 
     @cached_property

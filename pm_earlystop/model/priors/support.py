@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions import transforms
 
 from ...core.linalg.matrices import Array
+from ..graph.named_dims import log_density_of
 from ..private import custom, mixture, truncated
 from .prior import Context
 
@@ -33,7 +33,7 @@ def bounding_transform(context: Context) -> Any:
     plain = transform is None or isinstance(transform, transforms.Interval)
     if not (isinstance(op, _COMPOSED) and plain and not op.ndim_supp):
         return transform
-    tape = graph.tape([pm.logp(free.rv, free.value, warn_rvs=False)])
+    tape = graph.tape([log_density_of(free.rv, free.value)])
 
     def log_density(value: Array) -> Array:
         return np.asarray(tape(graph.by_input({**values, free.name: value}))[0])

@@ -30,11 +30,11 @@ class Coordinates:
         null = {name: self.priors[name].flat_directions(point) for name in roles.shrunk}
         self.null = {name: columns for name, columns in null.items() if columns.size}
         """The directions of shrunk variables that are fitted, since their priors are flat there."""
-        self.held_slices = _slices({name: self.priors[name].size for name in roles.estimated})
-        self.shrunk_slices = _slices({name: self.priors[name].size for name in roles.shrunk})
+        self.held_slices = slices_of({name: self.priors[name].size for name in roles.estimated})
+        self.shrunk_slices = slices_of({name: self.priors[name].size for name in roles.shrunk})
         fitted = {name: self.priors[name].size for name in roles.fitted}
         fitted |= {name: columns.shape[1] for name, columns in self.null.items()}
-        self.fitted_slices = _slices(fitted)
+        self.fitted_slices = slices_of(fitted)
         self.basis = np.eye(sum(fitted.values())) if basis is None else basis
         """The combinations of fitted coordinates that the likelihood can tell apart."""
         self.fitted_roots = {name: self._fitted_root(name) for name in roles.fitted}
@@ -100,7 +100,7 @@ class Coordinates:
 
     def mask(self, names: Collection[str]) -> Array:
         """Which shrunk coordinates belong to ``names``."""
-        parts = [np.full(self.priors[name].size, name in names) for name in self.roles.shrunk]
+        parts = [np.full(at.stop - at.start, n in names) for n, at in self.shrunk_slices.items()]
         return np.concatenate([np.zeros(0, bool), *parts])
 
     def held_log_prior(self, held: Array, power: float = 1.0) -> float:
@@ -126,6 +126,6 @@ class Coordinates:
         return {name: np.concatenate([part[name] for part in parts])[back] for name in parts[0]}
 
 
-def _slices(sizes: dict[str, int]) -> dict[str, slice]:
+def slices_of(sizes: dict[str, int]) -> dict[str, slice]:
     ends = np.cumsum(list(sizes.values()), dtype=int).tolist()
     return {n: slice(end - size, end) for (n, size), end in zip(sizes.items(), ends, strict=True)}

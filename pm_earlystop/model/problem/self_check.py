@@ -18,7 +18,7 @@ from ..tape.tape import Tape
 from .coordinates import Coordinates
 
 _SAME_VALUE = (1e-6, 1e-4)  # Relative, and in nats a row: rounding, even for counts of 1e9.
-_UNDERFLOW = -20.0  # Below this log-density, PyMC's graph may lose all its digits.
+_LOSSY = (-38.0, -20.0)  # A log-density made from a chance near 1 loses digits here, and then ends.
 _STEP = 1e-5  # Of a change that moves a typical row by its standard deviation.
 _NEARBY = 0.3  # Of the same: enough to show one wrong column among thousands.
 _SAMPLED_ROWS = 1000  # Enough to tell the units of each column.
@@ -138,7 +138,10 @@ class SelfCheck:
         if here.shape != ours.shape:
             return "log-likelihood"
         same = np.isclose(ours, here, *_SAME_VALUE)
-        if not np.all(same | (np.maximum(ours, here) < _UNDERFLOW)):
+        lossy = (np.maximum(ours, here) < _LOSSY[1]) & (
+            (here > _LOSSY[0]) | (here < -1 / _ROUNDING)
+        )
+        if not np.all(same | lossy):
             return "log-likelihood"
         if step is None or change is None:
             return None

@@ -1,19 +1,20 @@
 """Moving a default start to a clearly better basin, in a model that may have several."""
 
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from ...core.linalg.matrices import Array
+from ...core.problem.state import Iterate
 from ..problem.problems import Problems
 from .candidates import NUDGE, candidates
-from .climbs import COARSE, FINE, Climb, Climber
+from .climbs import COARSE, FINE, Climb, Climber, arrival
+from .tied import Tied, tied, too_large
 
 MARGIN = 5.0  # Nats by which the default start must lose before it is moved.
 _TIE = 2.0  # Climbs that end within this of each other have found basins as good.
 _SHARES = (0.5, 0.9, 0.99)  # Of the way to the best mode, where a fit cannot follow all of it.
-_DEAREST_STEP = 5e8  # Multiplications. A search takes some 300 steps, which then last 10 s.
 
 
 class Better(NamedTuple):
@@ -27,21 +28,31 @@ class Better(NamedTuple):
 
 
 def better_start(problems: Problems, stuck: Collection[str]) -> Better:
-    """The outcome of a search or, for a model too large for one, a nudge off its saddle."""
-    coordinates = problems.coordinates
-    frame = coordinates.frame(coordinates.initial)
-    rows, size, zeros = (
-        problems.likelihood(coordinates.initial).size,
-        coordinates.scaled.size,
-        frame.zeros(),
-    )
-    if rows * size * min(rows, size) > _DEAREST_STEP:
-        rng = np.random.default_rng(0)
-        values = frame.values(
-            zeros | {n: NUDGE * rng.standard_normal(zeros[n].size) for n in stuck}
-        )
-        return Better({name: values[name] for name in stuck})
-    climber = Climber(problems)
+    """A start for the variables that must move, if the default one is stuck or clearly worse."""
+    coordinates, initial = problems.coordinates, problems.coordinates.initial
+    frame, rng = coordinates.frame(initial), np.random.default_rng(0)
+    zeros = frame.zeros()
+    if not (large := too_large(coordinates, problems.likelihood(initial).size)):
+        climber = Climber(problems)
+        better = _searched(climber, stuck)
+        values = climber.frame.values(zeros | better.moved)
+        return better._replace(moved={name: values[name] for name in better.moved})
+    # Large vectors stay where the default start takes them, so a gain is one that a fit can have.
+    nudged = {name: NUDGE * rng.standard_normal(zeros[name].size) for name in stuck}
+    begin = Iterate(0, 0.0, *coordinates.gathered(zeros | nudged))
+    end = arrival(problems.problem(initial), begin, COARSE)
+    reached = coordinates.whites(end.fitted, end.position)
+    climber = Climber(tied(problems, {name: reached[name] for name in large}))
+    better = _searched(climber, [name for name in stuck if name not in large])
+    smaller = cast(Tied, climber.coordinates)
+    found = smaller.untied(climber.frame.zeros() | better.moved)
+    whites = {name: found[name] + nudged.get(name, 0.0) for name in (*better.moved, *stuck)}
+    values = smaller.free.frame(initial).values(zeros | whites)
+    return better._replace(moved={name: values[name] for name in whites})
+
+
+def _searched(climber: Climber, stuck: Collection[str]) -> Better:
+    """The same, with the start in whitened coordinates."""
     default = climber.climb(climber.point(climber.frame.zeros()), FINE)
     climbs = [climber.climb(begin, COARSE) for begin in candidates(climber, default)]
     winner = _winner(climber, climbs, -np.inf if stuck else default.log_density + MARGIN)
@@ -91,5 +102,5 @@ def _fewest_moved(
         if name not in stuck and (np.array_equal(trial, begin) or still_wins(trial)):
             begin = trial
             names.remove(name)
-    values = climber.values(begin)
-    return {name: values[name] for name in names}
+    whites = climber.coordinates.whites(*climber.split(begin))
+    return {name: whites[name] for name in names}

@@ -6,7 +6,7 @@ from scipy import special
 from ...core.linalg.matrices import Array
 from ...core.modes.marginal import BREAKDOWNS
 from ...core.problem.problem import Problem
-from ...core.problem.state import Iterate
+from ...core.problem.state import Iterate, State
 from ..graph.compiled import is_dear
 from .climbs import Climb, Climber
 
@@ -18,6 +18,7 @@ _RADII = (NUDGE, 1.0, 1.0, 1.0, 0.3, 1.0, 1.0, 1.0)  # Of the draws in turn, in 
 _LEAST_RADIUS = 1e-8  # Under a vague prior, a basin may lie this far below its width.
 _SCANS = 2  # Times as many points as draws, shared out among the coordinates.
 _LEAST_POINTS, _SCAN_WIDTH = 12, 1.5  # Along one, and their spread in prior sds.
+_NO_INFORMATION = 1e-8  # Of its prior's.
 _LEAST_PEAK = 1e-3  # Nats. Along an amplitude, every point scores alike but for rounding.
 
 
@@ -52,10 +53,16 @@ def _screened(climber: Climber, problem: Problem, point: Array) -> tuple[float, 
     return height if np.isfinite(height) else -np.inf, step
 
 
+def _off_bounds(state: State) -> Iterate:
+    """The point with any fitted coordinate that has run to its bound back at its prior's centre."""
+    lost = np.diag(state.information.fitted) < _NO_INFORMATION
+    return Iterate(0, 0.0, np.where(lost, 0.0, state.fitted), state.position)
+
+
 def _initvals(climber: Climber) -> list[Array]:
     frame, zeros = climber.frame, climber.frame.zeros()
     values = {name: each[None] for name, each in frame.values(zeros).items()}
-    given = {name: prior for name, prior in frame.priors.items() if prior.numeric_initval}
+    given = {n: p for n, p in frame.priors.items() if p.numeric_initval and zeros[n].size >= p.size}
     values |= {
         name: np.full(values[name].shape, p.free.initval, float) for name, p in given.items()
     }
@@ -69,7 +76,7 @@ def _drawn(climber: Climber, count: int, rng: np.random.Generator) -> list[Array
     radii[1::2] *= _LEAST_RADIUS ** rng.random(radii[1::2].shape) ** 2
     radii[_UNSCREENED:, : problem.start.fitted.size] = 0.0
     draws = (radii + NUDGE * climber.mask(roles.own_scale)) * rng.standard_normal(radii.shape)
-    draws[:, : problem.start.fitted.size] += problem.start.fitted
+    draws[:, : problem.start.fitted.size] += _off_bounds(problem.start).fitted
     ranked = sorted(draws[_UNSCREENED:], key=lambda each: -_screened(climber, problem, each)[0])
     return [*draws[:_UNSCREENED], *ranked[:_BEST]]
 
@@ -79,7 +86,9 @@ def _peaks(climber: Climber, default: Climb, count: int, rng: np.random.Generato
     axes = np.flatnonzero(~climber.mask(climber.coordinates.roles.own_scale))
     points = max(_SCANS * count // max(axes.size, _SCANS), _LEAST_POINTS)
     grid = _SCAN_WIDTH * special.ndtri((np.arange(points) + 0.5) / points)
-    problem, end, peaks = climber.problems.problem(default.held), default.end, []
+    problem, peaks = climber.problems.problem(default.held), []
+    through = _off_bounds(problem.restore(Iterate(0, 0.0, *climber.split(default.end))))
+    end = np.append(through.fitted, through.position)
     for axis in rng.permutation(axes)[: _SCANS * count // points]:
         line = np.tile(end, (points + 1, 1))
         line[:, axis] = np.sort(np.append(grid, end[axis]))

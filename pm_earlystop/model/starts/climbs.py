@@ -1,7 +1,6 @@
 """Climbing the posterior as written from any point, to see which mode that point leads to."""
 
-from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
@@ -102,8 +101,7 @@ class Climber:
         """Follow the ``flow``, and then go to the mode, unless a fit would never get near it."""
         climb = Climb(begin, begin, self.held, -np.inf)
         with suppress(*BREAKDOWNS):
-            states = flow.iterate_from(self.problem, self._state(self.problem, begin))
-            (state,) = deque(islice(_until_arrived(states), _MOST_STEPS), maxlen=1)
+            state = arrival(self.problem, Iterate(0, 0.0, *self.split(begin)), flow)
             if flow is FINE and state.iteration == _MOST_STEPS - 1:
                 return self._ended(climb, state)
             climb = self._ended(climb, newton(self.problem, state, 1.0, ROUGH_MODE)[0])
@@ -131,9 +129,9 @@ def _point(state: State) -> Array:
     return np.append(state.fitted, state.position)
 
 
-def _until_arrived(states: Iterable[State]) -> Iterator[State]:
-    """Up to the time that the priors as written amount to, or sooner to the top."""
-    for state in states:
-        yield state
+def arrival(problem: Problem, begin: Iterate, flow: GradientFlow) -> State:
+    """The ``flow`` at the time that the priors as written amount to, or sooner at the top."""
+    for state in islice(flow.iterate_from(problem, problem.profiled(begin)), _MOST_STEPS):
         if state.time >= 1 or state.decrement < ROUGH_MODE:
-            return
+            break
+    return state

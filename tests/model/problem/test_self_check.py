@@ -133,6 +133,14 @@ def test_a_fault_that_shows_only_far_from_the_start_is_caught_at_the_estimate(mo
     assert checked["checks"]["verdict"][0] == "ok"
 
 
+def test_rows_that_are_all_far_out_are_still_compared(monkeypatch):
+    with pm.Model() as model:
+        pm.Normal("y", X @ pm.Normal("b", shape=3), 0.01, observed=X[:, 0] + 9 + NOISE)
+    right = problems.Affine
+    monkeypatch.setattr(problems, "Affine", lambda offset, slopes: right(offset + 0.5, slopes))
+    assert_is_pymcs_maximum(model, pes.fit(model, stop=None))
+
+
 def test_one_wrong_column_among_many_rows_is_caught(monkeypatch):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(300, 30))

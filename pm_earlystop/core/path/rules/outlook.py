@@ -6,6 +6,7 @@ import numpy as np
 
 from ...families.base import LogDensity
 from ...linalg.matrices import TINY
+from ...linalg.spectrum import ridge_gain
 from ...problem.curvature import Eigen
 from ...problem.problem import Problem
 from ...problem.state import State
@@ -81,6 +82,6 @@ def _on_a_plateau(problem: Problem, state: State) -> bool:
     Far from the data, a heavy-tailed or non-linear likelihood can be nearly level.
     """
     mode = problem.own_mode
-    df = mode.fitted.size + mode.curvature.trace(lambda values: values / (1 + values))
+    df = mode.fitted.size + mode.curvature.trace(lambda values: values * ridge_gain(1.0)(values))
     gain = 2 * (mode.loglik - state.loglik) / problem.dispersion - 2 * max(df - state.df, 0.0)
     return bool(gain > _PLATEAU)
