@@ -105,7 +105,10 @@ class Marginal:
 
 
 class GaussianMarginal(Marginal):
-    """The same density in closed form, when at most the noise of a linear model is held."""
+    """The same density in closed form, when at most the noise of a linear model is held.
+
+    The priors of exempt coordinates count as rows, so away from the anchor they follow the noise.
+    """
 
     base: Quadratic
 
@@ -123,7 +126,7 @@ class GaussianMarginal(Marginal):
 
     def direct_evidence(self, held: Array, scale: float) -> float:
         ratio = np.float64(self.ratio(held))
-        squares, log_det = np.array([self.base.start.chi2]), np.zeros(1)
+        squares, log_det = np.array([self.base.start.squares]), np.zeros(1)
         if scale > 0:
             squares, log_det = self.base.misfit(np.array([scale / ratio]))
         return float(-self.freedom * np.log(ratio) - (log_det[0] + squares[0] / ratio**2) / 2)

@@ -31,7 +31,7 @@ def fit_stats(problem: Problem, modes: MapPath) -> dict[str, Array]:
     likelihood, loglik, chi2 = problem.likelihood, [], []
     for rows in batches(modes.scales.size, max(_BATCH_ENTRIES // likelihood.size, 1)):
         eta = problem.predictor(modes.fitted[rows], modes.positions[rows])
-        loglik.append(likelihood.loglik(eta))
+        loglik.append(likelihood.loglik(eta) + likelihood.penalty(eta))
         chi2.append(np.broadcast_to(likelihood.chi2(eta), len(eta)))
     return {"loglik": np.concatenate(loglik), "chi2": np.concatenate(chi2)}
 

@@ -69,7 +69,7 @@ class _Record:
 
     def add(self, state: State, extra: Mapping[str, Any]) -> None:
         for name in ("iteration", "time", "loglik", "chi2", "deviance"):
-            self.stats[name].append(getattr(state, name))
+            self.stats[name].append(state.data_loglik if name == "loglik" else getattr(state, name))
         self.stats["df"].append(state.df if self.with_df else np.nan)
         for name, value in {**extra, "elapsed": perf_counter() - self.began}.items():
             self.stats[name].append(value)

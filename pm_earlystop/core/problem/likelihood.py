@@ -37,13 +37,18 @@ class Block:
 
 
 class Likelihood:
-    """Blocks laid end to end. Predictors ``eta`` may carry leading axes."""
+    """Blocks laid end to end. Predictors ``eta`` may carry leading axes.
 
-    def __init__(self, blocks: Iterable[Block]) -> None:
-        self.blocks = tuple(blocks)
+    After the blocks come ``priors`` entries with standard normal priors. They count in the
+    log-likelihood, its score and its weights, but in nothing that describes the data.
+    """
+
+    def __init__(self, blocks: Iterable[Block], priors: int = 0) -> None:
+        self.blocks, self.priors = tuple(blocks), priors
         families = [block.family for block in self.blocks]
         self._edges = np.cumsum([0, *(block.rows * block.width for block in self.blocks)])
-        self.size = int(self._edges[-1])
+        self.data_size = int(self._edges[-1])
+        self.size = self.data_size + priors
         self.rows = sum(block.rows for block in self.blocks)
         self.quadratic = all(family.quadratic for family in families)
         self.scalar = not any(family.shape for family in families)
@@ -59,7 +64,7 @@ class Likelihood:
     def split(self, eta: Array) -> list[tuple[Block, Array]]:
         """Each block with its part of the predictor, shaped by row."""
         if self.scalar and len(self.blocks) == 1:
-            return [(self.blocks[0], eta)]
+            return [(self.blocks[0], eta[..., : self.data_size])]
         batch, parts = eta.shape[:-1], zip(self.blocks, pairwise(self._edges), strict=True)
         return [(b, eta[..., i:j].reshape(*batch, b.rows, *b.family.shape)) for b, (i, j) in parts]
 
@@ -70,7 +75,12 @@ class Likelihood:
         return _chain([b.family.log_density(b.y, part) for b, part in self.split(eta)])
 
     def loglik(self, eta: Array) -> Any:
-        return self._total(eta, lambda b, part: b.family.kernel(b.y, part)) + self._constant
+        kernel = self._total(eta, lambda b, part: b.family.kernel(b.y, part))
+        return kernel + self._constant - self.penalty(eta)
+
+    def penalty(self, eta: Array) -> Any:
+        """What the priors take from the log-likelihood."""
+        return np.sum(eta[..., self.data_size :] ** 2, axis=-1) / 2 if self.priors else 0.0
 
     @cached_property
     def _constant(self) -> Any:
@@ -79,11 +89,16 @@ class Likelihood:
 
     def score(self, eta: Array) -> Array:
         scores = [(b, b.family.score(b.y, part)) for b, part in self.split(eta)]
-        return _chain([s.reshape(*s.shape[:-2], -1) if b.family.shape else s for b, s in scores])
+        parts = [s.reshape(*s.shape[:-2], -1) if b.family.shape else s for b, s in scores]
+        if self.priors:
+            shape = (*parts[0].shape[:-1], self.priors)
+            parts.append(np.broadcast_to(-eta[..., self.data_size :], shape))
+        return _chain(parts)
 
     def root(self, eta: Array) -> Matrix:
         """The square root of the Fisher weights: a vector, or block-diagonal for vector rows."""
         roots = [block.family.root(part) for block, part in self.split(eta)]
+        roots += [np.ones((*eta.shape[:-1], self.priors))] if self.priors else []
         if self.scalar:
             return _chain(roots)
         squares = [root if root.ndim == 3 else root[:, None, None] for root in roots]
@@ -111,12 +126,17 @@ class Likelihood:
         total = sum(block.family.divergence(truth, fit) for (block, truth), (_, fit) in pairs)
         return np.maximum(total, 0.0)
 
+    def with_blocks(self, blocks: Iterable[Block]) -> "Likelihood":
+        return Likelihood(blocks, self.priors)
+
     def unrounded(self) -> "Likelihood":
-        return Likelihood(replace(block, family=block.family.unrounded()) for block in self.blocks)
+        return self.with_blocks(replace(b, family=b.family.unrounded()) for b in self.blocks)
 
     def simulate(self, eta: Array, rng: np.random.Generator) -> "Likelihood":
         """The same families with outcomes drawn at ``eta``."""
-        return Likelihood(replace(b, y=b.family.sample(part, rng)) for b, part in self.split(eta))
+        return self.with_blocks(
+            replace(b, y=b.family.sample(part, rng)) for b, part in self.split(eta)
+        )
 
     def take(self, rows: Array) -> tuple["Likelihood", Array]:
         """The likelihood of some rows, in increasing order, and their places in the predictor."""
@@ -127,7 +147,9 @@ class Likelihood:
             if own.size:
                 blocks.append(Block(block.name, block.family.take(own), block.y[own]))
                 places.append((edge + own[:, None] * block.width + np.arange(block.width)).ravel())
-        return Likelihood(blocks), np.concatenate(places)
+        return self.with_blocks(blocks), np.concatenate(
+            [*places, np.r_[self.data_size : self.size]]
+        )
 
 
 def _chain(parts: list[Array]) -> Array:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from ..linalg.spectrum import Components, Filter
 from .curvature import Curvature, Eigen
 from .information import Information
 from .likelihood import Likelihood
-from .predictors import Jacobian
+from .predictors import Jacobian, Predictor
 from .problem import MapPath, Problem, Progress
 from .state import State
 
@@ -79,13 +79,15 @@ class Quadratic(Problem):
         return self.unprofiled(QuadraticState, origin, inherited=self.shared)
 
     def with_outcomes(self, likelihood: Likelihood) -> Problem:
-        return replace(self, likelihood=likelihood, shared=self.start.curvature)
+        return replace(
+            cast(Quadratic, super().with_outcomes(likelihood)), shared=self.start.curvature
+        )
 
     def misfit(self, scales: Array) -> tuple[Array, Array]:
         """At each scale, the mode's penalised chi-squared and ``log det(I + s² H)``."""
         start, variances = self.start, scales[:, None] ** 2
         explained = start.components.quadratic_form(lambda v: (1 / (v + 1 / variances)).T)
-        return start.chi2 - explained, start.curvature.trace(lambda v: np.log1p(variances * v))
+        return start.squares - explained, start.curvature.trace(lambda v: np.log1p(variances * v))
 
 
 class LinearGaussian(Quadratic):
@@ -141,7 +143,7 @@ class LinearGaussian(Quadratic):
     def misfit(self, scales: Array) -> tuple[Array, Array]:
         signal = scales[:, None] ** 2 * self.spectrum.values
         squares = (self.spectrum.values * self.limit**2) @ (1 / (1 + signal)).T
-        return np.asarray(self.end.chi2)[..., None] + squares, np.log1p(signal).sum(axis=1)
+        return np.asarray(self.end.squares)[..., None] + squares, np.log1p(signal).sum(axis=1)
 
     def evidence_scale(self) -> Any:
         if self.spectrum.values.size == 0:
@@ -152,6 +154,9 @@ class LinearGaussian(Quadratic):
 
     def loss_from(self, truth: Array) -> Callable[[State], Any]:
         spectrum, info = self.spectrum, self.start.information
+        if self.likelihood.priors:
+            root = info.root[: truth.shape[-1]]
+            return lambda s: np.sum((root * (s.eta[..., : root.size] - truth)) ** 2, axis=-1) / 2
         gap = truth - self.start.eta
         weighted = info.weigh(gap)
         # The part of the truth that the shrunk coordinates can reach, and what is left over.
@@ -166,6 +171,10 @@ class LinearGaussian(Quadratic):
             return 0.5 * (floor + (reached - target) ** 2 @ spectrum.values)
 
         return loss
+
+    @cached_property
+    def prior_rows(self) -> Predictor:
+        return self.predictor.take(np.arange(self.likelihood.data_size, self.likelihood.size))
 
     @property
     def has_exact_loo(self) -> bool:
@@ -195,6 +204,7 @@ class LinearGaussian(Quadratic):
         parts *= vectors
         left_out = (self.limit * np.sqrt(self.spectrum.values)) @ parts.T
         left_out += residual * weights.real.sum(axis=1)
+        left_out = left_out[..., : self.likelihood.data_size]
         return 0.5 * np.vecdot(left_out, left_out) - self.likelihood.saturated
 
 
@@ -245,11 +255,17 @@ class FilteredState(QuadraticState):
 
     @cached_property
     def chi2(self) -> Any:
-        return self.problem.end.chi2 + self.decrement
+        return self.problem.end.squares + self.decrement - 2 * self.penalty
+
+    @cached_property
+    def penalty(self) -> Any:
+        if not self.likelihood.priors:
+            return 0.0
+        return np.sum(self.problem.prior_rows(self.fitted, self.position) ** 2, axis=-1) / 2
 
     @cached_property
     def loglik(self) -> Any:
-        return self.likelihood.saturated - self.chi2 / 2
+        return self.likelihood.saturated - (self.problem.end.squares + self.decrement) / 2
 
     @cached_property
     def expected_deviance(self) -> Any:

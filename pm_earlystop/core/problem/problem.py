@@ -30,8 +30,8 @@ class MapPath:
 
     @classmethod
     def of(cls, scales: Array, points: Sequence[State | Iterate], converged: Any) -> Self:
-        fitted, positions = zip(*((each.fitted, each.position) for each in points), strict=True)
-        return cls(scales, np.stack(fitted), np.stack(positions), np.asarray(converged))
+        rows = Iterate.stacked(points)
+        return cls(scales, rows.fitted, rows.position, np.asarray(converged))
 
 
 class Geometry(ABC):
@@ -115,6 +115,10 @@ class Problem:
     geometry: Geometry
     seed: int = 0
     """Fixes holdout splits and the probes of stochastic traces."""
+    plain: "Problem | None" = None
+    """The same without exemptions, if it has any."""
+    splitter: "Callable[[Problem, Array, Array], tuple[Problem, Problem]] | None" = None
+    """Makes the problems of `split`, where something was chosen by looking at every row."""
 
     @property
     def affine(self) -> bool:
@@ -224,6 +228,8 @@ class Problem:
     @cached_property
     def dispersion(self) -> float:
         """How many times more variable the counts are than their family allows, at least 1."""
+        if self.plain is not None:
+            return self.plain.dispersion
         # Counts of 0 and 1, as in a survival model, cannot show their spread.
         blocks = self.likelihood.blocks
         counts = any(each.family.may_be_overdispersed and each.y.max() > 1 for each in blocks)
@@ -238,10 +244,17 @@ class Problem:
         likelihood, places = self.likelihood.take(rows)
         return self.geometry.problem(self.predictor.take(places), likelihood, self.seed)
 
+    def split(self, train: Array, test: Array) -> tuple["Problem", "Problem"]:
+        """The problems on the training and on the test rows."""
+        if self.splitter:
+            return self.splitter(self, train, test)
+        return self.take(train), self.take(test)
+
     def rescaled(self, factors: Array) -> "Problem":
         """The problem whose metric has standard deviations ``factors`` times this one's."""
         return self.geometry.problem(self.predictor.rescaled(factors), self.likelihood, self.seed)
 
     def with_outcomes(self, likelihood: Likelihood) -> "Problem":
         """The problem on other outcomes from the same families, or at another noise level."""
-        return replace(self, likelihood=likelihood)
+        plain = self.plain and self.plain.with_outcomes(Likelihood(likelihood.blocks))
+        return replace(self, likelihood=likelihood, plain=plain)

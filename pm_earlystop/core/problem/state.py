@@ -1,5 +1,6 @@
 """A point on a path, with everything a method or rule may ask about it computed on demand."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, Self
@@ -74,13 +75,27 @@ class State:
         return self.likelihood.loglik(self.eta)
 
     @cached_property
+    def penalty(self) -> Any:
+        """What the priors of any freed or focus coordinates take from `loglik`."""
+        return self.likelihood.penalty(self.eta)
+
+    @property
+    def data_loglik(self) -> Any:
+        return self.loglik + self.penalty
+
+    @property
+    def squares(self) -> Any:
+        """Chi-squared, with those priors as further rows."""
+        return self.chi2 + 2 * self.penalty
+
+    @cached_property
     def chi2(self) -> Any:
         """Pearson's chi-squared, or NaN for outcomes that have none."""
         return self.likelihood.chi2(self.eta)
 
     @property
     def deviance(self) -> Any:
-        return 2 * (self.likelihood.saturated - self.loglik)
+        return 2 * (self.likelihood.saturated - self.data_loglik)
 
     @cached_property
     def expected_deviance(self) -> Any:
@@ -135,16 +150,19 @@ class State:
         """Effective degrees of freedom, fitted coordinates included."""
         return self.predictor.n_fitted + self.curvature.trace(lambda v: 1 - self.remaining(v))
 
-    def leave_one_out(self, gain: Filter) -> Any:
-        """The log-likelihood of each row when left out, summed; ``gain`` is the fit's filter."""
+    def row_variances(self, gain: Filter) -> list[Array]:
+        """By block, each row's variance when the position's is ``gain`` of the information."""
         likelihood, curvature = self.likelihood, self.curvature
         if likelihood.scalar:
-            variances = [part for _, part in likelihood.split(curvature.row_variances(gain))]
-        else:
-            variances = [
-                np.einsum("mia,mib->iab", part, part) if b.family.shape else np.sum(part**2, 0)
-                for b, part in likelihood.split(curvature.row_factor(gain).T)
-            ]
+            return [part for _, part in likelihood.split(curvature.row_variances(gain))]
+        return [
+            np.einsum("mia,mib->iab", part, part) if b.family.shape else np.sum(part**2, 0)
+            for b, part in likelihood.split(curvature.row_factor(gain).T)
+        ]
+
+    def leave_one_out(self, gain: Filter) -> Any:
+        """The log-likelihood of each row when left out, summed; ``gain`` is the fit's filter."""
+        likelihood, variances = self.likelihood, self.row_variances(gain)
         return sum(
             b.family.log_density(b.y, b.family.leave_out(b.y, part, variance)).sum(axis=-1)
             for (b, part), variance in zip(likelihood.split(self.eta), variances, strict=True)
@@ -219,6 +237,12 @@ class Iterate:
     @classmethod
     def at(cls, state: "State | Iterate") -> "Iterate":
         return cls(state.iteration, state.time, state.fitted, state.position)
+
+    @classmethod
+    def stacked(cls, points: "Iterable[State | Iterate]") -> "Iterate":
+        """Their coordinates, in rows."""
+        fitted, positions = zip(*((each.fitted, each.position) for each in points), strict=True)
+        return cls(0, 0.0, np.stack(fitted), np.stack(positions))
 
     def moved(self, where: Any, state: "State | Iterate") -> "Iterate":
         if np.ndim(where) == 0:

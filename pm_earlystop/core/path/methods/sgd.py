@@ -130,4 +130,8 @@ class SGD(Method):
         average_from = count * epochs / 2 if self.average else np.inf
         for _ in range(epochs):
             learner.sweep(rate, decay, power, average_from)
+        if problem.likelihood.priors:
+            # The sweeps do not see those, which act on fitted coordinates alone.
+            state = problem.profiled(Iterate(0, 0.0, *learner.point()))
+            return state.fitted, state.position
         return learner.point()

@@ -95,9 +95,9 @@ class Holdout(Rule):
 
     def watch(self, problem: Problem, method: Method) -> Watch:
         rng = np.random.default_rng(problem.seed)
-        train, test = split(problem.likelihood, self.fraction, rng, self.groups)
-        search = _Search(problem.take(test), self.patience)
-        path = run(problem.take(train), method, {"holdout": search}, record=False)
+        train, test = problem.split(*split(problem.likelihood, self.fraction, rng, self.groups))
+        search = _Search(test, self.patience)
+        path = run(train, method, {"holdout": search}, record=False)
         best = path.stops["holdout"].time if path.reached["holdout"] else np.inf
         return _NearestTime(self, problem, method, best, search.losses)
 
@@ -117,7 +117,7 @@ class _Search(Rule):
 class _LeastHoldout(_LeastValidation):
     def loss(self, state: State) -> Any:
         test = self.rule.test
-        loss = -test.likelihood.loglik(test.predictor(state.fitted, state.position))
+        loss = -test.likelihood.pointwise(test.predictor(state.fitted, state.position)).sum()
         self.rule.losses[state.time] = loss
         return loss
 
