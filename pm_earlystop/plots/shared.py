@@ -10,6 +10,7 @@ from arviz_base.labels import BaseLabeller
 from arviz_plots.plots.utils import process_group_variables_coords as select
 
 from ..core.errors import ModelError
+from ..results.focus import focus_of, variable_of
 from ..results.labels import frame_of
 from .canvas import GRAY, Panel, PlotOptions
 
@@ -56,12 +57,15 @@ def most_moved(
     most: int,
     options: PlotOptions,
 ) -> tuple[list[Element], int]:
-    """The ``most`` selected elements that moved furthest, and how many were selected."""
+    """``most`` of the selected elements, the focus and then the most moved, and their count."""
     if "roles" not in dt.children:
         raise ModelError("This result is from raking, and has no variables. Use plot_raking.")
+    estimate, focus = dt["estimate"].to_dataset(), focus_of(dt)
     if var_names is None:
         roles = frame_of(dt["roles"])
-        var_names, filter_vars = roles.index[roles["role"] == "shrunk"].tolist(), None
+        moving = roles.index[roles["role"].isin(["shrunk", "freed", "focus"])]
+        var_names, filter_vars = [*focus, *(variable_of(estimate, each) for each in moving)], None
+        var_names = list(dict.fromkeys(var_names))
     try:
         chosen = select(dt, "estimate", var_names, filter_vars, coords or {})
     except KeyError as error:
@@ -70,7 +74,9 @@ def most_moved(
     for name, part in chosen.data_vars.items():
         whole = dt["estimate"][name]
         places = [np.flatnonzero(np.isin(whole[dim], part[dim])) for dim in whole.dims]
-        moved = np.abs(whole.values.astype(float) - dt["start"][name].values)[np.ix_(*places)]
+        moved = np.array(np.abs(whole.values.astype(float) - dt["start"][name].values))
+        moved.flat[focus.get(str(name), [])] = np.inf
+        moved = moved[np.ix_(*places)]
         total += moved.size
         for flat in np.argsort(-moved.ravel(), kind="stable")[:most]:
             at = np.unravel_index(flat, moved.shape)

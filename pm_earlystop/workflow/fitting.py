@@ -39,8 +39,8 @@ def fit(
     max_iter : int, optional
         The last iteration allowed. The default suits the method.
     **options
-        ``start``, ``shrink``, ``held``, ``potentials``, ``random_seed`` and ``progressbar``.
-        See `Options`.
+        ``start``, ``shrink``, ``held``, ``focus``, ``free``, ``potentials``, ``random_seed`` and
+        ``progressbar``. See `Options`.
 
     Returns
     -------

@@ -13,7 +13,9 @@ from ..core.checks.learning import COLUMNS, ESTIMATORS
 from ..core.errors import ModelError
 from ..core.linalg.matrices import Array
 from ..core.parallel import gather
-from ..model.problem.reading import hold
+from ..core.problem.problem import Problem
+from ..model.problem.freeing import freed
+from ..model.problem.reading import Reading, hold
 from ..results.labels import table, text
 from .shared.job import Job
 from .shared.runtime import progress, public, seed_for, warn, whole_number
@@ -89,6 +91,7 @@ def learning_curve(
     job.require_normal_prior("learning_curve")
     job, _ = job.fitted(everything=False)
     likelihood, problems = job.problem.likelihood, job.reading.problems
+    problems = replace(problems, exempt=problems.exempt[np.isnan(problems.exempt.z)])
     if likelihood.rows < _LEAST_ROWS:
         raise ModelError(f"A learning curve needs {_LEAST_ROWS} rows; there are {likelihood.rows}.")
     if ordered:
@@ -100,10 +103,14 @@ def learning_curve(
     available = orders[0].size
     counts = _sizes(sizes, available)
 
+    def with_test(training: Reading) -> tuple[Problem, Problem]:
+        return training.problem, replace(training.problems, rows=test).problem(training.held)
+
     def fit_subset(rows: Array) -> Array:
         training = hold(replace(problems, rows=rows), {})
-        held_out = replace(training.problems, rows=test).problem(training.held)
-        return learning.score_estimators(training.problem, held_out, method, rule, scale)
+        plain, own = with_test(training), freed(training) if job.frees else training
+        early = plain if own is training else with_test(own)
+        return learning.score_estimators(plain, early, method, rule, scale)
 
     # Every repeat of the full training set is the same fit.
     cells = [(i, r) for i, n in enumerate(counts) for r in range(1 if n == available else repeats)]

@@ -12,8 +12,8 @@ from ..model.predict import means as prediction
 from ..model.reader import graph_of
 from ..results import tree
 from ..results.labels import Labels
-from .shared.job import stored_values
 from .shared.runtime import public
+from .shared.settings import stored_values
 
 
 @public

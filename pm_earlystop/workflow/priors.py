@@ -35,7 +35,7 @@ def _job_for(model: Any, prior: str, options: Options) -> Job:
     if prior not in GEOMETRIES:
         raise ModelError(f"prior must be one of {list(GEOMETRIES)}, not {prior!r}.")
     method = next(name for name, kind in METHODS.items() if kind.geometry == prior)
-    return Job.create(model, options, method)
+    return Job.create(model, options, method, stop=None).freed()
 
 
 @public
@@ -206,5 +206,5 @@ def _confirmed_modes(
     return (
         (job, modes)
         if confirmed is job
-        else _confirmed_modes(confirmed, scales, chi2_level, solver)
+        else _confirmed_modes(confirmed.freed(), scales, chi2_level, solver)
     )

@@ -18,9 +18,9 @@ from ..model.predict.new_rows import NewRows
 from ..model.problem.reading import Reading
 from ..results import tree
 from ..results.labels import element_labels, storable, table, text
-from .shared.job import Job, different_model
+from .shared.job import Job
 from .shared.runtime import public
-from .shared.settings import Options, restored_options
+from .shared.settings import Options, different_model, restored_options
 
 STREAM_VERSION = 1
 _SAME_METRIC = 1e-9  # Relative: above the rounding of another machine, below any real change.
@@ -79,7 +79,11 @@ class Stream:
         if schedule is not None and not callable(schedule):
             raise ModelError("schedule must be a function of the row number, as lambda t: 1 / t.")
         self.schedule, self.floor = schedule, floor if floor == "auto" else float(floor)
-        self._job = Job.create(model, options, known=known)
+        if options.get("focus") or options.get("free"):
+            raise ModelError(
+                "A stream has no stop to exempt a coefficient from. Drop focus and free."
+            )
+        self._job = Job.create(model, options | Options(free=False), known=known)
         reading, problem = self._job.reading, self._job.problem
         flat = [name for name in reading.roles.shrunk if reading.variables.priors[name].flat]
         self._state = StreamState.fresh(problem, reading.coordinates.mask(flat), self.floor)

@@ -57,7 +57,7 @@ def tradeoff(
     maximum = problem.maximum_from(problem.restore(iterates[-1]))
     if maximum is None or maximum.ending is None:
         warn("The least training loss was not found, so errors are measured from the best seen.")
-    best = max(best, -np.inf if maximum is None else float(maximum.loglik))
+    best = max(best, -np.inf if maximum is None else float(maximum.data_loglik))
     error = (best - stats["loglik"]) / problem.likelihood.rows
     columns = {"elapsed": stats["elapsed"], "optimization_error": error}
     if data is not None:

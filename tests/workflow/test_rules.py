@@ -27,7 +27,7 @@ def regrets(family, rows, columns, signal, method="flow", count=15, null_unit=0)
             model,
             method=method,
             stop=["chi2_adjusted", None],
-            max_iter=2500 if method == "gd" else 90,
+            max_iter={"gd": 2500, "sgd": 40}.get(method, 90),
             random_seed=seed,
         )
         assert dt.attrs["status"] == "stopped"

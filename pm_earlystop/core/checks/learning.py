@@ -51,19 +51,30 @@ def time_order(likelihood: Likelihood, fraction: float) -> tuple[list[Array], Ar
 
 
 def score_estimators(
-    train: Problem, test: Problem, method: Method, rule: Rule, scale: float
+    plain: tuple[Problem, Problem],
+    freed: tuple[Problem, Problem],
+    method: Method,
+    rule: Rule,
+    scale: float,
 ) -> Array:
-    """Each of the `COLUMNS`, for each of the `ESTIMATORS`."""
-    path = run(train, method, {"stop": rule}, record=False)
-    stop = train.restore(path.stops["stop"])
-    mode, mode_found = train.geometry.mode(train, stop, scale**2)
+    """Each of the `COLUMNS`, for each of the `ESTIMATORS`, from training and test problems.
+
+    Only the early stop is of the ``freed`` ones.
+    """
+    train, path = plain[0], run(freed[0], method, {"stop": rule}, record=False)
+    stop = freed[0].restore(path.stops["stop"])
+    mode, mode_found = train.geometry.mode(train, stop if freed is plain else train.start, scale**2)
     maximum = cast(State, train.maximum_from(mode))
     rows, size = [], train.likelihood.rows
-    finished = (maximum.ending == "converged", path.reached["stop"], mode_found)
-    for fit, done in zip((maximum, stop, mode), finished, strict=True):
+    start_loss = -train.start.data_loglik / size
+    for fit, test, done in (
+        (maximum, plain[1], maximum.ending == "converged"),
+        (stop, freed[1], path.reached["stop"]),
+        (mode, plain[1], mode_found),
+    ):
         losses = -test.likelihood.pointwise(test.predictor(fit.fitted, fit.position))
         error = losses.std() / np.sqrt(losses.size)
-        rows.append([-fit.loglik / size, losses.mean(), error, -train.start.loglik / size, done])
+        rows.append([-fit.data_loglik / size, losses.mean(), error, start_loss, done])
     return np.array(rows, float).T
 
 

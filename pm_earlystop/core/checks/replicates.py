@@ -15,10 +15,10 @@ from ..levels import BAND_LEVELS
 from ..linalg.matrices import Array, batches
 from ..parallel import Gathered, gather
 from ..path.driver import Path, run
+from ..path.freeing import Freeing
 from ..path.method import Method
 from ..path.rule import Rule
 from ..path.rules.adjusted import LeastRisk
-from ..problem.likelihood import Likelihood
 from ..problem.linear_gaussian import LinearGaussian
 from ..problem.policies import FACTORIZATION_LIMIT
 from ..problem.problem import Problem, Progress
@@ -65,6 +65,8 @@ class Experiment:
     noise: NoiseEstimator | None = None
     fixed_scale: float | None = None
     """If given, losses are measured too, and the MAP is found at this scale and by evidence."""
+    freeing: Freeing | None = None
+    """If given, each data set decides its own exemptions, and ``problem`` has none."""
 
     @property
     def batches(self) -> bool:
@@ -119,12 +121,25 @@ class Experiment:
             # Dividing a data set by its estimated noise is the same as holding that noise.
             response = truths + noises[:, None] * (np.hstack(outcomes) - truths)
             units = self.noise(self._with([part for _, part in likelihood.split(response)]))
-            origin = self.problem.start.eta
+            origin = self.problem.start.eta[: likelihood.data_size]
             truths, response = (origin + (x - origin) / units[:, None] for x in (truths, response))
             outcomes = [part for _, part in likelihood.split(response)]
-        if not self.batches:
-            outcomes, truths = [y[0] for y in outcomes], truths[0]
-        fits, curve = self._rerun(self._with(outcomes), truths, units)
+        reruns: dict[int, Rerun] = {}
+        for i in range(len(truths) if self.freeing or not self.batches else 0):
+            base = self._with([y[i] for y in outcomes])
+            problem = self.freeing.afresh(base).problem(base) if self.freeing else base
+            if problem is not base or not self.batches:
+                (reruns[i],) = self._scored(base, problem, truths[i], units[[i]], noises[[i]])
+        if rest := [i for i in range(len(truths)) if i not in reruns]:
+            together = self._with([y[rest] for y in outcomes])
+            scored = self._scored(together, together, truths[rest], units[rest], noises[rest])
+            reruns.update(zip(rest, scored, strict=True))
+        return [reruns[i] for i in range(len(truths))]
+
+    def _scored(
+        self, base: Problem, problem: Problem, truths: Array, units: Array, noises: Array
+    ) -> list[Rerun]:
+        fits, curve = self._rerun(base, problem, truths, units)
         factors = {"prior_scale": units, "loss": (units / noises) ** 2}
         for fit in fits.values():
             fit |= {key: (fit[key] * factors.get(key, np.ones(units.size))).tolist() for key in fit}
@@ -138,11 +153,13 @@ class Experiment:
 
     def _with(self, outcomes: list[Array]) -> Problem:
         pairs = zip(self.problem.likelihood.blocks, outcomes, strict=True)
-        return self.problem.with_outcomes(Likelihood(replace(b, y=y) for b, y in pairs))
+        blocks = (replace(block, y=y) for block, y in pairs)
+        return self.problem.with_outcomes(self.problem.likelihood.with_blocks(blocks))
 
     def _rerun(
-        self, problem: Problem, truths: Array, units: Array
+        self, base: Problem, problem: Problem, truths: Array, units: Array
     ) -> tuple[dict[str, Any], dict[int, Any]]:
+        """The rules run on ``problem``, and the other estimators on its ``base``, unfreed."""
         measured, loss, curve = self.fixed_scale is not None, problem.loss_from(truths), {}
         observe = (lambda s: curve.update({s.iteration: loss(s)})) if measured else None
         path = run(
@@ -162,6 +179,7 @@ class Experiment:
             fits[name]["prior_scale"] = matched_scale(problem, state)
             fits[name]["loss"] = loss(state) if measured else np.nan
         if self.fixed_scale is not None:
+            problem, loss = base, loss if base is problem else base.loss_from(truths)
             fixed = (self.fixed_scale / units).reshape(truths.shape[:-1])
             for name, scale in (("fixed_prior", fixed), ("evidence", problem.evidence_scale())):
                 if scale is not None:
@@ -208,5 +226,5 @@ def approximation(problem: Problem, means: Sequence[Array]) -> tuple[Array, floa
     eta = np.concatenate([MEAN_LINKS[type(b.family)](b) for b in blocks])
     if not np.isfinite(eta).all():
         raise ModelError("truth holds a mean that is outside the range of its distribution.")
-    nearest = cast(State, problem.with_outcomes(Likelihood(blocks)).maximum)
+    nearest = cast(State, problem.with_outcomes(problem.likelihood.with_blocks(blocks)).maximum)
     return eta, float(problem.likelihood.divergence(eta[None], nearest.eta[None])[0, 0])

@@ -103,6 +103,18 @@ class Coordinates:
         parts = [np.full(at.stop - at.start, n in names) for n, at in self.shrunk_slices.items()]
         return np.concatenate([np.zeros(0, bool), *parts])
 
+    def places(self, name: str, indices: Array) -> Array:
+        """Where some coordinates of a variable lie, as `Exempt` counts them."""
+        if name in self.shrunk_slices:
+            return np.asarray(self.shrunk_slices[name].start + indices)
+        return np.asarray(self.fitted_slices[name].start + indices - len(self.basis))
+
+    def owner(self, place: int) -> tuple[str, int]:
+        """The inverse of `places`."""
+        slices = self.shrunk_slices if place >= 0 else self.fitted_slices
+        place += len(self.basis) * (place < 0)
+        return next((name, int(place - at.start)) for name, at in slices.items() if place < at.stop)
+
     def held_log_prior(self, held: Array, power: float = 1.0) -> float:
         values = self.held_values(held)
         parts = ((self.priors[name], held[part]) for name, part in self.held_slices.items())

@@ -10,6 +10,7 @@ from scipy import linalg
 from ...core.families.continuous import Normal
 from ...core.linalg import matrices
 from ...core.linalg.matrices import Array
+from ...core.problem.exempt import Exempt
 from ...core.problem.likelihood import Likelihood
 from ...core.problem.predictors import Affine, Predictor
 from ...core.problem.problem import Geometry, Problem
@@ -50,10 +51,18 @@ class Problems:
     seed: int
     rows: Array | None = field(default=None, kw_only=True)
     """If given, the likelihood is that of these rows alone."""
+    exempt: Exempt = field(default_factory=Exempt, kw_only=True)
 
     @property
     def scaled(self) -> Array:
-        return self.coordinates.scaled
+        """Idle columns count as they did, unless no others are left."""
+        scaled = self.coordinates.scaled
+        return np.asarray(scaled & self.exempt.remaining(scaled).any())
+
+    @property
+    def plain(self) -> Self:
+        """These problems without exemptions."""
+        return replace(self, exempt=Exempt())
 
     def log_prior(self, held: Array) -> float:
         return self.coordinates.held_log_prior(held)
@@ -64,7 +73,7 @@ class Problems:
     def problem(self, held: Array) -> Problem:
         predictor = self.design or _expanded(self.coordinates, held)
         problem = self.geometry.problem(predictor, self.likelihood(held), self.seed)
-        return problem if self.rows is None else problem.take(self.rows)
+        return self.exempt.problem(problem if self.rows is None else problem.take(self.rows))
 
     def _sigmas(self, held: Array) -> Array:
         pairs = self.coordinates.tapes.shapes(self.coordinates.held_values(held))
@@ -128,7 +137,10 @@ class Problems:
         flat = {n: at for n, at in coordinates.shrunk_slices.items() if coordinates.priors[n].flat}
         if not flat:
             return self
-        problem = (self.changed({}) if coordinates.flat_widths else self).problem(held)
+        problem = (self.changed({}) if coordinates.flat_widths else self).plain.problem(held)
         widths = np.sqrt(problem.likelihood.rows / problem.start.information.diagonal)
         widths = np.where(np.isfinite(widths), widths, 1.0)
-        return self.changed({name: widths[part] for name, part in flat.items()})
+        changed, factors = {name: widths[part] for name, part in flat.items()}, np.ones(widths.size)
+        for name, part in flat.items():
+            factors[part] = coordinates.flat_widths.get(name, 1.0) / changed[name]
+        return replace(self.changed(changed), exempt=self.exempt.rescaled(factors))

@@ -1,19 +1,18 @@
 """The last stage of reading: the held values, their problem, and the way back to the variables."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
-
-import numpy as np
+from typing import Any, cast
 
 from ...core.errors import ModelError
 from ...core.linalg.matrices import Array
 from ...core.modes.marginal import GaussianMarginal, Marginal, marginal
 from ...core.modes.marginal_mode import MarginalMode, marginal_mode, rough_held
 from ...core.modes.newton import Conditional
+from ...core.problem.exempt import Exempt
 from ...core.problem.problem import Problem
-from ...core.problem.state import Iterate
+from ...core.problem.state import Iterate, State
 from ..graph.given import listed
 from ..graph.graph import ModelGraph
 from ..priors.frame import Frame
@@ -26,6 +25,10 @@ from .self_check import SelfCheck
 from .shown import Shown
 
 MOST_HELD = 300  # Numbers to estimate: each costs two fits at every step of the search.
+_ANCHORS, _NEAR_ANCHOR = (
+    4,
+    0.1,
+)  # Tries at an anchor whose noise is within this share of the mode's.
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +40,8 @@ class Reading:
     problem: Problem
     notes: Sequence[str] = ()
     """What the user should know of how it was read."""
+    known: Values = field(default_factory=dict)
+    """The held values that were not estimated."""
 
     @property
     def coordinates(self) -> Coordinates:
@@ -80,27 +85,48 @@ class Reading:
         point, _, warm = self.marginal_mode
         return self.marginal.conditional(self.held, self.marginal.split(point)[1], warm)
 
-    @cached_property
-    def check(self) -> SelfCheck:
-        return SelfCheck(self.coordinates, self.frame, self.problem)
+    @property
+    def plain_problem(self) -> Problem:
+        """The problem without exemptions."""
+        return self.problem.plain or self.problem
+
+    def exempting(self, exempt: Exempt, rescaled: bool = True) -> "Reading":
+        """The reading with these exemptions instead, and its held values estimated again.
+
+        A flat prior's unit follows those. ``exempt`` is in the present one if it is to be
+        ``rescaled``, and otherwise in the final one.
+        """
+        reading = hold(replace(self.problems, exempt=exempt), self.known, self.held)
+        if not rescaled and reading.coordinates.flat_widths:
+            problems = replace(reading.problems, exempt=exempt)
+            reading = replace(reading, problems=problems, problem=problems.problem(reading.held))
+        return replace(reading, notes=self.notes)
+
+    def confirm(self, point: Iterate | State) -> None:
+        """Compare with PyMC at ``point``, as `SelfCheck.at_estimate` does."""
+        check = SelfCheck(self.coordinates, self.frame, self.plain_problem)
+        check.at_estimate(*self.problems.exempt.folded(point.fitted, point.position))
+
+    def whites(self, fitted: Array, position: Array) -> dict[str, Array]:
+        return self.coordinates.whites(*self.problems.exempt.folded(fitted, position))
 
     def values(self, fitted: Array, position: Array) -> dict[str, Array]:
         """The free variables at a point of the problem."""
-        return self.frame.values(self.coordinates.whites(fitted, position))
+        return self.frame.values(self.whites(fitted, position))
 
     def many(self, fitted: Array, positions: Array) -> dict[str, Array]:
         """`values` for several points, in rows."""
-        return self.frame.many(self.coordinates.whites(fitted, positions), len(positions))
+        return self.frame.many(self.whites(fitted, positions), len(positions))
 
     def at(self, iterates: Iterable[Iterate]) -> dict[str, Array]:
         """`values` at some iterates, in rows."""
-        fitted, positions = zip(*((each.fitted, each.position) for each in iterates), strict=True)
-        return self.many(np.stack(fitted), np.stack(positions))
+        rows = Iterate.stacked(iterates)
+        return self.many(rows.fitted, rows.position)
 
     def located(self, values: Values) -> Iterate:
         """The inverse of `many`, at the held values."""
         whites = {name: self.frame.whiten(name, values) for name in self.roles.moving}
-        return Iterate(0, 0.0, *self.coordinates.gathered(whites))
+        return Iterate(0, 0.0, *self.problems.exempt.unfolded(*self.coordinates.gathered(whites)))
 
     @cached_property
     def true_predictor(self) -> Callable[[Values], Array]:
@@ -127,9 +153,8 @@ def hold(problems: Problems, known: Values, guess: Array | None = None) -> Readi
                 f"{MOST_HELD}. Fix the largest with held={{...}}, or name it in shrink=[...]."
             )
         held = rough_held(problems, held) if guess is None else guess
-        density = marginal(problems.with_flat_metric(held), held)
         try:
-            held = density.split(marginal_mode(density).point)[0]
+            held, density = _estimated(problems, held)
         except ModelError as error:
             raise ModelError(
                 f"Cannot estimate {listed(names)}: {error}. Fix them with held={{...}}, or give "
@@ -139,6 +164,17 @@ def hold(problems: Problems, known: Values, guess: Array | None = None) -> Readi
         held = coordinates.held_vector({**coordinates.held_values(held), **known})
     problems = problems.with_flat_metric(held)
     problem = problems.problem(held)
-    if isinstance(density, GaussianMarginal) and density.hyper is problems:
+    if isinstance(density, GaussianMarginal) and density.hyper is problems and not problems.exempt:
         problem = density.base.with_outcomes(problem.likelihood)
-    return Reading(problems, held, problem)
+    return Reading(problems, held, problem, known=known)
+
+
+def _estimated(problems: Problems, held: Array) -> tuple[Array, Marginal]:
+    """The marginal mode, and its density. With exemptions a closed form holds near its anchor."""
+    for _ in range(_ANCHORS):
+        density = marginal(problems.with_flat_metric(held), held)
+        held = density.split(marginal_mode(density).point)[0]
+        closed = isinstance(density, GaussianMarginal) and problems.exempt
+        if not closed or abs(cast(GaussianMarginal, density).ratio(held) - 1) < _NEAR_ANCHOR:
+            break
+    return held, density

@@ -16,6 +16,7 @@ class Shown:
 
     def __init__(self, variables: Variables) -> None:
         self.graph = graph = variables.graph
+        self._point = variables.point
         self.names = [n for n in (*graph.free, *graph.deterministics) if n not in graph.hidden]
         self._deterministics = graph.tape(graph.deterministics.values())
         unused = {name: support_expression(graph.free[name].rv) for name in variables.unused}
@@ -30,6 +31,14 @@ class Shown:
         values.update(zip(self.graph.deterministics, computed, strict=True))
         return {name: np.asarray(values[name]) for name in self.names}
 
+    def following(self, values: Values) -> dict[str, Array]:
+        """All that depends on ``values`` alone, which have a leading axis."""
+        graph = self.graph
+        sources = {name: free.value for name, free in graph.free.items()} | {**graph.deterministics}
+        names = [name for name in self.names if graph.reaching([sources[name]]) <= values.keys()]
+        # Bambi leaves the parameters of each row out of its draws.
+        return self._evaluated(values, [n for n in names if "__obs__" not in graph.dims.get(n, ())])
+
     def many(self, values: Values, names: Collection[str] | None = None) -> dict[str, Array]:
         """The same for values with a leading axis, optionally for some ``names`` alone."""
         graph, wanted = self.graph, [name for name in self.names if names is None or name in names]
@@ -37,9 +46,13 @@ class Shown:
         if self._unused and (derived or set(wanted) & self._unused.keys()):
             rows = [self(row) for row in rows_of(values)]
             return {name: np.stack([row[name] for row in rows]) for name in wanted}
-        shown = dict(values)
-        if derived:
+        return self._evaluated(values, wanted)
+
+    def _evaluated(self, values: Values, wanted: list[str]) -> dict[str, Array]:
+        graph, shown = self.graph, dict(values)
+        if derived := [name for name in wanted if name in graph.deterministics]:
             tape = graph.tape(graph.deterministics[name] for name in derived)
-            columns = zip(*(tape(graph.by_input(row)) for row in rows_of(values)), strict=True)
+            rows = (graph.by_input({**self._point, **row}) for row in rows_of(values))
+            columns = zip(*map(tape, rows), strict=True)
             shown.update(zip(derived, map(np.stack, columns), strict=True))
         return {name: np.require(shown[name], requirements=["C", "W"]) for name in wanted}

@@ -13,6 +13,8 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomType
 from scipy import sparse
 
+from ...core.linalg.matrices import Array
+from ...core.problem.exempt import Exempt
 from ..graph.graph import Expression, substitute
 from ..priors.prior import LocationScale
 from ..private import CholeskyCovPacked
@@ -68,7 +70,7 @@ class Builder:
         transform = (
             free.transform
             if prior is None or isinstance(free.transform, CholeskyCovPacked)
-            else prior.free.transform
+            else prior.free.transform or free.transform
         )
         own = {"dims": self.dims.get(name), "transform": transform, "initval": initval}
         rv = self.copy(free.rv)
@@ -128,7 +130,7 @@ class Builder:
     def shrink(self, name: str, scale: Any, centered: bool = True) -> None:
         """Give ``name`` the prior ``N(start, scale² M)``."""
         prior, root = self.reading.variables.priors[name], self.reading.frame.roots[name]
-        if prior.elementwise and centered:
+        if prior.elementwise and centered and not self.exempt(name)[0].size:
             sigma = scale * root.diagonal().reshape(prior.shape)
             self.direct(name, pm.Normal, mu=self.origin(name), sigma=sigma)
             return
@@ -143,7 +145,29 @@ class Builder:
             return self.combinations[part]
         return self.vector(f"{name}_flat", pm.Flat, part.stop - part.start)
 
+    def exempt(self, name: str) -> tuple[Array, Exempt]:
+        """Which of its coordinates have priors of their own, and those priors."""
+        exempt, size = self.reading.problems.exempt, self.reading.variables.priors[name].size
+        indices = exempt.places - self.reading.coordinates.places(name, np.array(0))
+        own = (indices >= 0) & (indices < size)
+        return indices[own], exempt[own]
+
+    def place_fitted(self, name: str) -> None:
+        """Give a fitted variable a flat prior, but for any coordinates in the focus."""
+        (indices, own), white = self.exempt(name), self.flat_part(name)
+        if indices.size:
+            log_prior = pm.logp(pm.Normal.dist(own.centers, own.widths), white[indices])
+            pm.Potential(self.fresh(f"{name}_prior"), log_prior, model=self.model)
+        self.place(name, times_root(self.reading.frame.roots[name], white))
+
     def place_white(self, name: str, white: Expression) -> None:
+        """Make ``name`` a function of ``white``, but for any coordinates that are exempt."""
+        indices, own = self.exempt(name)
+        if indices.size:
+            parameters = {"mu": own.centers, "sigma": own.widths}
+            white = white[indices].set(
+                self.vector(f"{name}_own", pm.Normal, len(own), **parameters)
+            )
         if name in self.reading.coordinates.null:
             white = pt.concatenate([white, self.flat_part(name)])
         self.place(name, times_root(self.reading.frame.roots[name], white))

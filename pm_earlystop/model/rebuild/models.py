@@ -12,7 +12,7 @@ from ..graph.graph import Expression
 from ..outcomes.family import FamilyOutcome
 from ..priors.prior import LocationScale, Prior
 from ..problem.reading import Reading
-from .builder import Builder, times_root
+from .builder import Builder
 
 _LEAST_UNFITTED = 1e-16  # A direction that is fitted to rounding gets a wide prior, not a flat one.
 
@@ -34,10 +34,10 @@ def with_held_values(reading: Reading, shrink: Callable[[Builder, str], None]) -
             shrink(builder, name)
         elif name not in reading.roles.fitted:
             builder.define(name, reading.frame.known[name])
-        elif plain and free.transform is None:
+        elif plain and free.transform is None and not builder.exempt(name)[0].size:
             builder.direct(name, pm.Flat)
         else:
-            builder.place(name, times_root(reading.frame.roots[name], builder.flat_part(name)))
+            builder.place_fitted(name)
     return builder.finish()
 
 
@@ -91,7 +91,7 @@ def reference(reading: Reading, centered: bool) -> tuple[pm.Model, str | None]:
         if name in variables.fixed:
             builder.define(name, variables.fixed[name])
         elif name in roles.scaled:
-            builder.shrink(name, scale, centered)
+            builder.shrink(name, 1.0 if scale is None else scale, centered)
         elif name in roles.own_scale and not centered and _is_plain_normal(variables.priors[name]):
             builder.uncenter(name)
         elif name not in variables.unused:
@@ -131,6 +131,8 @@ def tempered(
 
 def initial_values(reading: Reading, model: pm.Model, log_scale: str | None) -> dict[str, Array]:
     """Where chains of ``model`` start: near the fit, since a curve's start may be far from it."""
+    if reading.problem.geometry.name != "normal":
+        return {name: reading.variables.point[name] for name in reading.roles.shrunk}
     scale = reading.marginal.split(reading.marginal_mode.point)[1]
     fit = reading.marginal_fit
     values = reading.values(fit.state.fitted, fit.position)

@@ -8,6 +8,7 @@ import xarray as xr
 
 from ...core.errors import ModelError
 from ...core.linalg.matrices import Array
+from ...results.focus import as_focus, selected
 from ...results.labels import element_labels, storable, text
 from ..shared.job import Job
 
@@ -27,7 +28,9 @@ class Quantities:
             moving = reading.variables.in_order(reading.roles.moving)
             located = list(dict.fromkeys(map(reading.graph.shown_name, moving)))
             wanted = [n for n in located if shown[n] <= _USUAL]
-            wanted = wanted or [min(located, key=lambda name: shown[name])]
+            focus = selected(job.label.start, as_focus(job.settings.options.get("focus")))
+            leading = [name for each in focus for name in shown if storable(name) == each]
+            wanted = [*leading, *wanted] or [min(located, key=lambda name: shown[name])]
         wanted = [wanted] if isinstance(wanted, str) else wanted
         self.wanted: Any = wanted if isinstance(wanted, Mapping) else {n: n for n in wanted}
         for source in self.wanted.values():

@@ -58,7 +58,8 @@ def sensitivity(
         By default 0.8 and 1.25. An empty sequence leaves power-scaling out.
     quantities : str, list of str or dict, optional
         Variables or Deterministics, or a dict from labels to functions of a Dataset of draws.
-        By default the fitted and shrunk variables of up to 200 elements.
+        By default the variables of the focus, and then the fitted and shrunk variables of up to
+        200 elements.
     posterior : DataTree, optional
         Your own draws, for power-scaling.
     draws : int, optional

@@ -17,6 +17,7 @@ from ...core.posterior.conditional import conditional_posterior
 from ...core.posterior.weights import describe
 from ...core.problem.problem import Problem
 from ...model.posteriors.stand_ins import StandIns, stand_ins
+from ...model.problem.reading import Reading
 from ...results.labels import storable, text
 from ..shared.job import Job
 from ..shared.runtime import progress, seed_for
@@ -45,7 +46,7 @@ def sweep_groups(
         raise ModelError("Too many variables are fitted for sensitivity. Name more in shrink.")
     helds = [each.reading.held for each in starts.values()]
 
-    def summarize(task: tuple[int, dict[str, float]]) -> dict[str, Any]:
+    def summarize(task: tuple[int, dict[str, Any]]) -> dict[str, Any]:
         """One prior's summary. All get the same random numbers, so their differences are smooth."""
         problems = cast(StandIns, by_start[task[0]])
         widths = np.ones(problems.scaled.size)
@@ -72,7 +73,7 @@ def sweep_groups(
         ),
         "sensitivity_rule": (
             {"rule": text(list(stops))},
-            [(0, dict.fromkeys(shrunk, s)) for s in matched],
+            [(0, _implied_widths(reading, s)) for s in matched],
         ),
     }
     tasks = [task for _, each in sweeps.values() for task in each]
@@ -92,6 +93,13 @@ def sweep_groups(
         estimates = wanted(reading.at(stops.values()))
         groups["sensitivity_rule"]["estimate"] = ("rule", "quantity"), estimates
     return groups, fits
+
+
+def _implied_widths(reading: Reading, scale: float) -> dict[str, Array]:
+    """A stop's prior for each shrunk variable, with the exempt elements at their own widths."""
+    exempt, widths = reading.problems.exempt, np.full(reading.coordinates.scaled.size, scale)
+    widths[exempt.moved] = exempt.widths[exempt.places >= 0]
+    return {name: widths[part] for name, part in reading.coordinates.shrunk_slices.items()}
 
 
 def _default_scales(problem: Problem) -> Array:
@@ -124,6 +132,6 @@ def centers(job: Job, starts: Any) -> dict[str, Job]:
 
 def estimate(job: Job, wanted: Quantities) -> Array:
     """The quantities at the job's stop, or NaN if its rule never fires."""
-    path = job.run(everything=False)
+    job, path = job.fitted(everything=False)
     rule = next(iter(path.stops))
     return np.where(path.reached[rule], wanted(job.reading.at([path.stops[rule]]))[0], np.nan)

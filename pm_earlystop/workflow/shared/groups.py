@@ -13,6 +13,7 @@ from ...core.problem.state import Iterate
 from ...results.labels import table, text
 from .images import residual_group
 from .job import Job
+from .prior_table import priors_group
 from .runtime import progress
 
 
@@ -35,12 +36,15 @@ def path_groups(path: Path, scale_of: Callable[[Iterate], float]) -> dict[str, x
 def fit_result(job: Job, path: Path, everything: bool) -> xr.DataTree:
     rule = next(iter(path.stops))
     chosen, status = path.stops[rule], path.status(rule)
+    if status == "stopped_at_start" and job.reading.problems.exempt.moved.size:
+        status = "stopped"
     groups = {
         "estimate": job.label.point(chosen),
         "iterates": job.label.iterates(path.thinned(job.label.room())),
         **path_groups(path, lambda stop: matched_scale(job.problem, job.problem.restore(stop))),
         **residual_group(job.reading, path),
     }
+    groups["priors"] = priors_group(job.label, groups["stops"]["prior_scale"][0].item())
     attrs = {"status": status, "iteration": int(chosen.iteration), "rule": rule}
     if "chi2_adjusted" in path.stops:
         attrs["dispersion"] = job.problem.dispersion
@@ -100,7 +104,14 @@ def comparison_groups(job: Job, path: Path) -> dict[str, xr.Dataset]:
     groups = {
         "comparison": table(columns, iteration=list(comparison.rows)),
         "stops": path_groups(path, comparison.scale_of)["stops"],
+        "priors": priors_group(job.label, comparison.modes.scales[row]),
         **map_groups(job, comparison.modes, job.problem.budget.statistics),
         **residual_group(job.reading, path, map=job.problem.restore_mode(comparison.modes, row)),
     }
-    return groups | ({"mle": job.label.point(comparison.maximum)} if comparison.maximum else {})
+    reading, maximum = job.reading, comparison.maximum
+    if maximum and (exempt := reading.problems.exempt):
+        plain, near = reading.plain_problem, exempt.folded(maximum.fitted, maximum.position)
+        best = plain.maximum_from(plain.profiled(Iterate(0, 0.0, *near)))
+        found = best and best.ending == "converged" and exempt.unfolded(best.fitted, best.position)
+        maximum = Iterate(0, 0.0, *found) if found else None
+    return groups | ({"mle": job.label.point(maximum)} if maximum else {})

@@ -1,7 +1,7 @@
 """One model, read, with one set of settings."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -9,24 +9,41 @@ import numpy as np
 import xarray as xr
 
 from ...core.errors import ModelError
-from ...core.linalg.matrices import Array
 from ...core.path.choices import as_method, as_rules, watched
 from ...core.path.driver import Path, run
-from ...core.path.rule import Rule
+from ...core.path.methods.flow import GradientFlow
+from ...core.path.rule import Rule, lacking_likelihood
+from ...core.path.rules.adjusted import AdjustedChiSquared
+from ...core.path.rules.validation import Holdout
 from ...core.problem.problem import Problem
 from ...core.problem.state import Iterate, State
-from ...model.graph.graph import ModelGraph, OpaqueGraph
+from ...model.geometries.entropy import is_image_model
+from ...model.graph.graph import OpaqueGraph
 from ...model.problem.data_checks import check_intercepts
+from ...model.problem.freeing import freed, freeing_of
 from ...model.problem.reading import Reading
 from ...model.problem.self_check import Mismatch
 from ...model.reader import graph_of, prior_of, read
 from ...results import tree
 from ...results.labels import storable
+from . import exemptions
 from .labeller import Labeller
 from .runtime import progress, seed_from, whole_number
-from .settings import Choices, Options, Settings, restored, restored_options
+from .settings import (
+    Choices,
+    Options,
+    Settings,
+    different_model,
+    restored,
+    restored_options,
+    stored_values,
+)
 
 _SAME_PATH = 1e-6  # Relative and absolute, in the log-likelihood: far above rounding.
+_NOT_FREED = (
+    "The design is so large that no element was tested for freeing. Name any that must not be "
+    "shrunk with the rest in focus."
+)
 
 
 @dataclass(frozen=True)
@@ -52,10 +69,11 @@ class Job:
             raise TypeError(f"Unexpected keyword argument {unknown[0]!r}.")
         method, rules = None if method is None else as_method(method), as_rules(stop)
         max_iter = None if max_iter is None else whole_number(max_iter, "max_iter", 0)
-        seed = seed_from(options.get("random_seed"))
+        seed, options = seed_from(options.get("random_seed")), exemptions.checked(options)
         given: Any = {key: options.get(key) for key in ("start", "shrink", "held", "potentials")}
         reading = read(model, method and method.geometry, seed=seed, known=known, **given)
         method = method or prior_of(reading).default_method(reading.variables)
+        reading = exemptions.with_exemptions(reading, options)
         return cls(reading, Settings(method, rules, max_iter, seed, options), known)
 
     @classmethod
@@ -68,13 +86,15 @@ class Job:
         graph = OpaqueGraph.of(graph) if settings.get("general") else graph
         estimate, start = stored_values(dt["estimate"], graph), stored_values(dt["start"], graph)
         options = restored_options(settings, start, estimate, int(dt.attrs["seed"]))
-        options["progressbar"] = progressbar
+        options |= Options(progressbar=progressbar, free=dt)
         max_iter = settings["max_iter"]
         if dt["stops"].attrs["ending"] == "interrupted":
             max_iter = int(dt["iteration_stats"]["iteration"][-1])
         stored = map(restored, (settings["method"], *settings["stop"]))
         method, *rules = dt.encoding.get("choices") or stored
         job = cls.create(graph, options, method, rules, max_iter, estimate)
+        if "exempt" in settings:
+            return job
         roles = dt["roles"]["role"].to_series().to_dict()
         now = {storable(name): role for name, (role, _, _) in job.reading.roles.table().items()}
         shrunk = [name for name in graph.free if roles.get(storable(graph.label(name))) == "shrunk"]
@@ -85,9 +105,36 @@ class Job:
             graph, options | Options(shrink=shrunk), method, rules, max_iter, estimate
         )
 
-    @property
+    @cached_property
     def problem(self) -> Problem:
-        return self.reading.problem
+        problem = self.reading.problem
+        if self.frees and any(isinstance(each, Holdout) for each in self.settings.rules):
+            return replace(problem, splitter=freeing_of(self.reading).split)
+        return problem
+
+    @property
+    def wants_freeing(self) -> bool:
+        free, problem = self.settings.options.get("free"), self.reading.problem
+        if isinstance(free, xr.DataTree):
+            free = tree.settings_of(free).get("free", False)
+        rule = self.settings.rules[0]
+        wanted = isinstance(rule, AdjustedChiSquared) if free is None else bool(free)
+        testable = problem.geometry.name == "normal" and not lacking_likelihood(problem)
+        return wanted and testable and not is_image_model(self.reading.variables)
+
+    @property
+    def frees(self) -> bool:
+        """Whether a fit on any rows frees the elements that they contradict."""
+        return self.wants_freeing and self.reading.problem.budget.statistics
+
+    def freed(self, path: Path | None = None) -> Self:
+        """The job with contradicted elements freed, if it is to. ``path`` is this one's."""
+        own = self.settings
+        if not self.frees or isinstance(own.options.get("free"), xr.DataTree):
+            return self
+        default = own.method == GradientFlow() and own.rules[0] == AdjustedChiSquared()
+        reading = freed(self.reading, next(iter(path.stops.values())) if path and default else None)
+        return self if reading is self.reading else replace(self, reading=reading)
 
     @property
     def progressbar(self) -> bool:
@@ -108,7 +155,7 @@ class Job:
         """This job if PyMC agrees with it at ``point``, and otherwise one on the general route."""
         check_intercepts(self.reading.roles)
         try:
-            self.reading.check.at_estimate(point.fitted, point.position)
+            self.reading.confirm(point)
         except Mismatch:
             own, graph = self.settings, OpaqueGraph.of(self.reading.graph)
             options = own.options | Options(random_seed=own.seed)
@@ -117,9 +164,11 @@ class Job:
 
     def fitted(self, everything: bool) -> tuple[Self, Path]:
         """A path whose estimate PyMC agrees with, and the job that ran it."""
-        path = self.run(everything)
-        job = self.confirmed(next(iter(path.stops.values())))
-        return (self, path) if job is self else job.fitted(everything)
+        job, path = self, self.run(everything)
+        if path.ending != "interrupted" and (job := self.freed(path)) is not self:
+            path = job.run(everything)
+        confirmed = job.confirmed(next(iter(path.stops.values())))
+        return (job, path) if confirmed is job else confirmed.fitted(everything)
 
     def run(self, everything: bool) -> Path:
         """Run to the chosen stops or, with ``everything``, well past every rule's."""
@@ -151,26 +200,13 @@ class Job:
         settings, problem = self.settings, self.problem
         attrs = {"method": settings.method.name, "rows": problem.likelihood.rows, **attrs}
         stored = settings.stored(self.reading.variables) | dict(extra)
+        stored |= {"free": self.frees, "exempt": exemptions.stored_exemptions(self.reading)}
         attrs["prior"] = problem.geometry.name
-        if self.reading.notes:
-            attrs["notes"] = " ".join(self.reading.notes)
+        if notes := [
+            *self.reading.notes,
+            *([_NOT_FREED] if self.wants_freeing > self.frees else []),
+        ]:
+            attrs["notes"] = " ".join(notes)
         dt = tree.build({**groups, **self.label.common()}, stored, settings.seed, **attrs)
         dt.encoding["choices"] = Choices((settings.method, *settings.rules))
         return dt
-
-
-def different_model(reason: str) -> ModelError:
-    return ModelError(
-        f"This is not the model that made the result: {reason}. Pass that model, with the data "
-        "it had then, or fit this one afresh."
-    )
-
-
-def stored_values(group: xr.DataTree | xr.Dataset, graph: ModelGraph) -> dict[str, Array]:
-    """Every free variable's value in a group without leading axes."""
-    names = [n for n in (*graph.free, *graph.deterministics) if storable(n) in group.data_vars]
-    shown = {name: group[storable(name)].to_numpy() for name in names}
-    values = graph.free_values(shown)
-    if missing := [name for name in graph.free if name not in values]:
-        raise different_model(f"the result has no `{missing[0]}`")
-    return values | {name: shown[name] for name in graph.whole_names(graph.parts)}

@@ -1,6 +1,8 @@
 """The core's arrays under the user's names, dims and coords."""
 
+from collections import Counter
 from collections.abc import Mapping
+from functools import cache, cached_property
 
 import numpy as np
 import xarray as xr
@@ -10,9 +12,11 @@ from ...core.path.driver import KEPT_ENTRIES
 from ...core.problem.problem import MapPath
 from ...core.problem.state import Iterate, State
 from ...model.problem.reading import Reading
-from ...results.labels import Labels, storable, table, text
+from ...results.labels import Labels, element_labels, storable, table, text
 
 _LEAST_ROOM = 4  # However large a point is: the start, the stop and two between.
+_WRITTEN = "at its conditional mode, under its prior as written"
+_OWN = "at its conditional mode, under a prior of its own"
 
 
 class Labeller:
@@ -47,15 +51,46 @@ class Labeller:
         dataset = self.dataset(shaped, chain=np.arange(chains), draw=np.arange(length))
         return dataset.assign_attrs(sample_dims=["chain", "draw"])
 
+    @cached_property
+    def start(self) -> xr.Dataset:
+        reading, start = self.reading, self.reading.problem.start
+        fitted = start.fitted.copy()
+        fitted[fitted.size - reading.problems.exempt.moved.size :] = 0.0
+        values = reading.values(fitted, start.position) | reading.variables.start
+        return self.dataset(reading.shown(values))
+
+    @cached_property
+    def exempt_labels(self) -> list[tuple[str, int, str]]:
+        """Each exempt coordinate's free variable, its index there, and its element's label."""
+        graph, labels = self.reading.graph, []
+        every = cache(lambda name: element_labels(self.start[storable(graph.shown_name(name))]))
+        for name, index in map(self.reading.coordinates.owner, self.reading.problems.exempt.places):
+            place = graph.parts[name].places[index] if name in graph.parts else index
+            labels.append((name, index, every(name)[place]))
+        return labels
+
+    def _roles(self) -> dict[str, tuple[str, str, int, float]]:
+        """By label: the role, the treatment, the size, and the z by which it was freed."""
+        reading, exempt = self.reading, self.reading.problems.exempt
+        rows = {storable(name): (*row, np.nan) for name, row in reading.roles.table().items()}
+        labels = self.exempt_labels
+        in_focus = Counter(each[0] for each, z in zip(labels, exempt.z, strict=True) if np.isnan(z))
+        for (name, _, label), z in zip(labels, exempt.z, strict=True):
+            whole = storable(reading.graph.label(name))
+            if in_focus[name] == reading.variables.priors[name].size:
+                rows[whole] = "focus", _WRITTEN, reading.variables.point[name].size, z
+                continue
+            rows[whole] = *rows[whole][:2], rows[whole][2] - 1, np.nan
+            rows[label] = ("focus", _WRITTEN, 1, z) if np.isnan(z) else ("freed", _OWN, 1, z)
+        return {label: row for label, row in rows.items() if row[2] or row[0] == "unused"}
+
     def common(self) -> dict[str, xr.Dataset]:
         """The groups that every result has."""
-        reading, variables, start = self.reading, self.reading.variables, self.reading.problem.start
-        roles = reading.roles.table()
-        role, treatment, size = zip(*roles.values(), strict=True)
-        columns = {"role": text(role), "treatment": text(treatment), "size": size}
-        by_variable = table(columns, variable=text([storable(name) for name in roles]))
+        variables, rows = self.reading.variables, self._roles()
+        role, treatment, size, z = zip(*rows.values(), strict=True)
+        columns = {"role": text(role), "treatment": text(treatment), "size": size, "z": z}
+        by_variable = table(columns, variable=text(list(rows)))
         likelihood = ", ".join(outcome.description for outcome in variables.outcomes)
-        first = reading.shown(reading.values(start.fitted, start.position) | variables.start)
         data = self.dataset({o.name: np.array(o.data) for o in variables.observed})
         roles = by_variable.assign_attrs(likelihood=likelihood)
-        return {"roles": roles, "start": self.dataset(first), "observed_data": data}
+        return {"roles": roles, "start": self.start, "observed_data": data}

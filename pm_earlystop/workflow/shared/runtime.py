@@ -40,7 +40,7 @@ def public[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     return quiet
 
 
-def warn(message: str | None) -> None:
+def warn(message: Any) -> None:
     if message:
         package = str(Path(__file__).parents[2])
         warnings.warn(message, StoppingWarning, skip_file_prefixes=(package,))

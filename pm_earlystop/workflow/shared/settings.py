@@ -5,16 +5,19 @@ from dataclasses import dataclass, fields
 from typing import Any, Self, TypedDict, cast
 
 import numpy as np
+import xarray as xr
 
 from ...core.errors import ModelError
+from ...core.linalg.matrices import Array
 from ...core.path.method import Method
 from ...core.path.methods import METHODS
 from ...core.path.rule import Rule
 from ...core.path.rules import RULES
 from ...core.path.rules.fixed import Convergence, Iteration
-from ...model.graph.graph import OpaqueGraph
+from ...model.graph.graph import ModelGraph, OpaqueGraph
 from ...model.priors.prior import Values
 from ...model.roles.variables import Variables
+from ...results.labels import storable
 from .runtime import Seed
 
 
@@ -30,6 +33,13 @@ class Options(TypedDict, total=False):
         The variables to shrink. Other locations are then fitted.
     held : dict
         Values to hold variables at, in place of their estimates.
+    focus : list of str
+        What the analysis is about: variables, elements such as ``"b[age]"``, or Deterministics.
+        It leads the findings, tables and plots. A coefficient in it leaves the common scale, and
+        stays at its conditional mode under its prior as written.
+    free : bool or DataTree
+        Whether elements that contradict the common scale get priors of their own. By default
+        they do when the default rule decides the estimate. An earlier result gives its path.
     potentials : {"likelihood", "prior"} or dict
         Which side each ``pm.Potential`` belongs to.
     random_seed : int or Generator
@@ -41,6 +51,8 @@ class Options(TypedDict, total=False):
     start: Mapping[str, Any] | None
     shrink: Sequence[str] | str | None
     held: Mapping[str, Any] | None
+    focus: Sequence[str] | str | None
+    free: bool | xr.DataTree | None
     potentials: str | Mapping[str, str] | None
     random_seed: Seed
     progressbar: bool
@@ -68,6 +80,7 @@ class Settings:
             "shrink": shrink if shrink is None or isinstance(shrink, str) else list(shrink),
             "held": variables.graph.whole_names(variables.fixed),
             "potentials": dict(potentials) if isinstance(potentials, Mapping) else potentials,
+            "focus": self.options.get("focus"),
             "general": isinstance(variables.graph, OpaqueGraph),
         }
 
@@ -115,3 +128,20 @@ def restored(settings: Mapping[str, Any]) -> Any:
             "Run pes.fit or pes.study again with that object."
         )
     return _registered()[settings["class"]](**{k: v for k, v in settings.items() if k != "class"})
+
+
+def different_model(reason: str) -> ModelError:
+    return ModelError(
+        f"This is not the model that made the result: {reason}. Pass that model, with the data "
+        "it had then, or fit this one afresh."
+    )
+
+
+def stored_values(group: xr.DataTree | xr.Dataset, graph: ModelGraph) -> dict[str, Array]:
+    """Every free variable's value in a group without leading axes."""
+    names = [n for n in (*graph.free, *graph.deterministics) if storable(n) in group.data_vars]
+    shown = {name: group[storable(name)].to_numpy() for name in names}
+    values = graph.free_values(shown)
+    if missing := [name for name in graph.free if name not in values]:
+        raise different_model(f"the result has no `{missing[0]}`")
+    return values | {name: shown[name] for name in graph.whole_names(graph.parts)}
