@@ -143,14 +143,17 @@ class AtTheTruth(Route):
         return True
 
     def draw(self, target, request):
-        values = {"a": np.ones(request.draws), "b": np.tile([1.5, -0.5, 0], (request.draws, 1))}
+        values = {
+            "a": np.full(request.draws, 1.6),
+            "b": np.tile([1.5, -0.5, 0], (request.draws, 1)),
+        }
         return Posterior(self.name, values, {"ess": request.draws})
 
 
 def test_a_new_route(monkeypatch):
     monkeypatch.setattr(posterior, "ROUTES", (*posterior.ROUTES, AtTheTruth()))
-    truth = {"a": 1.0, "b": [1.5, -0.5, 0]}
-    dt = pes.study(regression(X, Y), posterior="truth", truth=truth, replicates=0)
+    truth = {"a": 1.6, "b": [1.5, -0.5, 0]}
+    dt = pes.study(regression(X, Y, sigma=1.3), posterior="truth", truth=truth, replicates=0)
     curve = dt["error_curve"]
     assert pes.summary(dt)["reference"].iloc[0] == "truth (ESS 1000)"
     np.testing.assert_allclose(curve["mean"], curve["true"])

@@ -14,14 +14,24 @@ import xarray as xr
 
 from ..core.errors import ModelError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CREATOR = "pm_earlystop"
+
+JUDGES_GROUPS = {
+    "posterior": "reference",
+    **{
+        name: f"reference_{name}"
+        for name in ("sample_stats", "log_likelihood", "log_prior", "posterior_predictive")
+    },
+}
+"""Where format 1's groups go, since they hold the judge's draws and not the model's."""
 
 _MADE_BY = {
     **dict.fromkeys(("estimate", "iterates", "iteration_stats", "stops"), "fit"),
     **{name: name for name in ("tradeoff", "sensitivity", "learning_curve")},
     "map_estimates": "map_path or compare",
     "comparison": "compare or study",
+    "priors": "fit",
     "error_curve": "check_stopping or study",
     "calibration": "calibrate",
     "stream": "Stream.result",
@@ -44,10 +54,20 @@ def build(
 
 def extended(dt: xr.DataTree, groups: Mapping[str, xr.Dataset], **attrs: Any) -> xr.DataTree:
     """A new tree with more groups."""
+    dt = upgraded(dt)
     kept = {name: child.to_dataset() for name, child in dt.children.items()}
     longer = xr.DataTree.from_dict({"/": xr.Dataset(attrs=dt.attrs | attrs), **kept, **groups})
     longer.encoding = dt.encoding
     return longer
+
+
+def upgraded(dt: xr.DataTree) -> xr.DataTree:
+    """``dt`` in the present format."""
+    if dt.attrs["format_version"] == FORMAT_VERSION:
+        return dt
+    groups = {JUDGES_GROUPS.get(n, n): child.to_dataset() for n, child in dt.children.items()}
+    root = xr.Dataset(attrs=dt.attrs | {"format_version": FORMAT_VERSION})
+    return xr.DataTree.from_dict({"/": root, **groups})
 
 
 def settings_of(dt: xr.DataTree) -> dict[str, Any]:
@@ -90,8 +110,8 @@ def combine(*results: xr.DataTree) -> xr.DataTree:
         raise ModelError("combine needs at least one result.")
     for each in results:
         require(each)
-    whole = results[0]
-    for each in results[1:]:
+    whole = upgraded(results[0])
+    for each in map(upgraded, results[1:]):
         seen = [dt["observed_data"].to_dataset() for dt in (whole, each) if "observed_data" in dt]
         if seen and not seen[0].equals(seen[-1]):
             raise ModelError("These results are for different data. Report them separately.")
@@ -153,4 +173,4 @@ def load(path: str | os.PathLike[str]) -> xr.DataTree:
             "Copy or save it again."
         ) from error
     require(dt)
-    return dt
+    return upgraded(dt)

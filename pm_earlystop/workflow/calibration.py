@@ -14,10 +14,10 @@ from ..core.linalg.matrices import TINY, Array
 from ..model.reader import graph_of
 from ..results.labels import table, text
 from .shared.job import Job
-from .shared.posteriors import reference_posterior
+from .shared.posteriors import has_reference, reference_posterior
 from .shared.runtime import public, warn, whole_number
 from .shared.settings import Options
-from .shared.simulation import experiment, run_replicates
+from .shared.simulation import calibration_plan, run_replicates, truths_of
 
 
 @public
@@ -46,7 +46,8 @@ def calibrate(
     model : pymc.Model or bambi.Model, optional
     truth : dict, optional
         A value for every fitted and shrunk variable, and optionally the held ones. By default
-        each replicate draws its own from the reference posterior. A truth outside the model is
+        each replicate draws its own from the reference posterior, and an image takes its
+        estimate. A truth outside the model is
         given as each observed variable's mean.
     replicates : int
     method, stop, max_iter
@@ -84,7 +85,8 @@ def calibrate(
     if truth is not None and means:
         truth = {name: truth[name] for name in truth if name not in means}
     job = Job.create(graph, options, method, stop, max_iter, known=truth)
-    job = job.fitted(everything=False)[0] if truth is None else job
+    if truth is None:
+        job, path = job.fitted(everything=False)
     reading, seed = job.reading, job.settings.seed
     for block in job.problem.likelihood.blocks:
         if not block.family.has_sampler:
@@ -95,19 +97,21 @@ def calibrate(
     outside, least_possible = _outside_truth(job, means) if means else (None, 0.0)
     attrs: dict[str, Any] = {"truth": "given", "fixed_scale": float(scale)}
     if truth is None:
-        draws = reference_posterior(job, posterior, None, seed)
-        attrs |= {"truth": "posterior", "reference": draws.route, **draws.diagnostics}
-        if draws.failure:
+        drawable = has_reference(job) or not isinstance(posterior, str | None)
+        draws = reference_posterior(job, posterior, None, seed) if drawable else None
+        attrs["truth"] = "posterior" if draws else "estimate"
+        attrs |= {"reference": draws.route, **draws.diagnostics} if draws else {}
+        if draws and draws.failure:
             warn(
                 "The truths come from a reference posterior that cannot be trusted: "
                 f"{draws.failure}. Pass truth= or posterior=."
             )
-        truths = draws.spaced(count)
+        truths = truths_of(job, path, draws, count)
     else:
         held = reading.coordinates.held_values(reading.held)
         values = held if means else reading.true_values(truth)
         truths = {name: np.broadcast_to(v, (count, *np.shape(v))) for name, v in values.items()}
-    reruns = run_replicates(job, experiment(job, scale), truths, seed, executor, outside)
+    reruns = run_replicates(job, calibration_plan(job, scale), truths, seed, executor, outside)
     reruns.require_any("replicates")
     warn(reruns.trouble("replicates"))
     names = [name for name in next(iter(reruns.results.values())).fits if name != "mle"]

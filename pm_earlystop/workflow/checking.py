@@ -8,24 +8,28 @@ import numpy as np
 import xarray as xr
 
 from ..core.checks.replicates import MOST_REPLICATES, QUANTILES, Rerun, stop_p_values
-from ..core.checks.verdicts import Judgement, error_curve, judge
-from ..core.levels import BAND
+from ..core.checks.verdicts import Judgement
 from ..core.parallel import Gathered
 from ..core.path.driver import Path
-from ..model.posteriors.losses import losses_of, obstacle_to_judging
-from ..model.priors.frame import rows_of
+from ..core.posterior.draws import Posterior
+from ..core.problem.state import Iterate
 from ..results.labels import table, text
-from ..results.tree import extended
+from ..results.tree import JUDGES_GROUPS, extended, upgraded
+from .shared.arviz import GROUPS, arviz_groups, reference_group
 from .shared.groups import comparison_groups, fit_result
 from .shared.job import Job
-from .shared.posteriors import arviz_groups, reference_posterior
+from .shared.judging import judged
+from .shared.posteriors import Posteriors, posteriors
 from .shared.runtime import Seed, public, seed_for, seed_from, warn, whole_number
 from .shared.settings import Options
-from .shared.simulation import experiment, run_replicates
+from .shared.simulation import experiment, run_replicates, truths_of
+from .shared.two_priors import compared
 
-_MOST_JUDGED = 300  # Iterates: more than a plot can show.
 _LEAST_DRAWS, _MOST_DRAWS = 20, 100_000  # One for each end of a band, and 100 times the usual.
-_OPTIONAL_GROUPS = ("error_curve", "discrepancy", "log_likelihood", "posterior_predictive")
+_REMADE = (*GROUPS, *JUDGES_GROUPS.values(), "error_curve")
+_DEAR_REPLICATES = "Replicates were skipped for cost, so stops have no p-values. Pass replicates=."
+_NO_SAMPLER = "Stops have no p-values, since these outcomes cannot be simulated."
+_FIXED = "For cost, the reference posterior has its scale and held values at their mode."
 
 
 @public
@@ -88,13 +92,18 @@ def check_stopping(
     progressbar: bool = True,
     executor: Executor | None = None,
 ) -> xr.DataTree:
-    """Judge every stopping rule with posterior draws in the place of the truth.
+    """Draw from your model's posterior, and judge every stopping rule.
 
-    The loss is the Kullback-Leibler divergence of the fitted from the true data distribution.
-    A stop is ``"early"`` or ``"late"`` when over 80% of draws put its loss above 1.25 times
-    their own best, and its regret is above 1.1. ``p_value`` is the share of replicated data
-    sets on which the rule stops no earlier, and ``model_p_value`` is the realised-discrepancy
-    p-value of Gelman, Meng and Stern (1996).
+    The judge is the centred model with a free scale, or your own posterior if your model
+    estimates every scale or you pass draws. Its draws stand in for the truth, and the loss is the
+    Kullback-Leibler divergence of the fitted from the true data distribution. A stop is
+    ``"early"`` or ``"late"`` when its regret is above 1.25 and its excess above 3 nats, or when
+    its regret is above 1.1 and over 80% of draws put its loss above 1.25 times their own best. It
+    is ``"off_path"`` when no iterate is good. Where the judge fails or the data contradict it, an
+    estimate of risk gives the verdict instead.
+
+    ``p_value`` is the share of replicated data sets on which the rule stops no earlier, and
+    ``model_p_value`` is the realised-discrepancy p-value of Gelman, Meng and Stern (1996).
 
     Parameters
     ----------
@@ -103,8 +112,8 @@ def check_stopping(
     model : pymc.Model or bambi.Model, optional
         The model that made it.
     posterior : DataTree or {"exact", "laplace", "nuts"}, optional
-        Your own draws, or a route to the reference posterior: the centred model with a free
-        scale. By default, the first route that passes its diagnostics.
+        Your own draws, or a route to both posteriors. By default, the first route that passes
+        its diagnostics.
     draws, replicates : int, optional
         By default they follow from the problem's size. ``replicates=0`` skips ``p_value``.
     truth : dict, optional
@@ -118,7 +127,8 @@ def check_stopping(
     Returns
     -------
     DataTree
-        ``dt`` with ``error_curve``, ``checks``, ``discrepancy`` and ArviZ's groups.
+        ``dt`` with ``checks``, ``error_curve`` and the judge's draws in ``reference``. ArviZ's
+        groups and ``discrepancy`` are those of your model as written.
 
     Examples
     --------
@@ -135,7 +145,8 @@ def check_stopping(
     groups = {name: child.to_dataset() for name, child in longer.children.items()}
     if "comparison" in dt.children:
         groups |= comparison_groups(job, path)
-    stale = [name for name in _OPTIONAL_GROUPS if name in dt.children]
+    dt = upgraded(dt)
+    stale = [name for name in _REMADE if name in dt.children]
     dt = extended(dt.drop_nodes(stale), groups, **longer.attrs)
     seed = job.settings.seed if random_seed is None else seed_from(random_seed)
     return _checked(dt, job, path, posterior, draws, replicates, truth, seed, executor)
@@ -159,42 +170,67 @@ def _checked(
     seed: int,
     executor: Executor | None,
 ) -> xr.DataTree:
-    reading, likelihood = job.reading, job.problem.likelihood
-    known = [] if truth is None else [reading.true_values(truth)]
-    posterior = reference_posterior(job, given, draws, seed)
-    rng = np.random.default_rng(seed_for(seed, "checks"))
-    groups, attrs = arviz_groups(job, posterior, rng)
-    judged = [Judgement()] * len(path.stops)
-    if not (obstacle := obstacle_to_judging(reading)):
-        iterates = path.thinned(_MOST_JUDGED)
-        numbers = [int(each.iteration) for each in iterates]
-        truths = [*rows_of(posterior.values), *known]
-        losses, true = np.split(losses_of(reading, iterates, truths, rng), [posterior.count])
-        curve = error_curve(losses) | ({"true": true[0]} if known else {})
-        groups["error_curve"] = table(curve, iteration=numbers).assign_attrs(probability=BAND)
-        ess = min(posterior.diagnostics["ess"], posterior.count) or 1
-        judged = [judge(losses, numbers.index(stop.iteration), ess) for stop in path.stops.values()]
-        if failure := posterior.failure:
-            obstacle = f"The reference posterior cannot be trusted: {failure}. Pass posterior=."
-    verdicts = ["unknown" if obstacle else each.verdict for each in judged]
-    columns: dict[str, Any] = dict(zip(Judgement._fields, zip(*judged, strict=True), strict=True))
-    columns["verdict"] = np.where(list(path.reached.values()), verdicts, "not_reached")
-    reruns = Gathered[Rerun](0)
-    if likelihood.has_sampler and replicates != 0:
-        plan = experiment(job)
-        count = replicates or plan.default_count(len(path.stats["iteration"]))
-        reruns = run_replicates(job, plan, posterior.spaced(count), seed, executor)
-        warn(reruns.trouble("replicates"))
+    known = None if truth is None else job.reading.true_values(truth)
+    both, rng = posteriors(job, given, draws, seed), np.random.default_rng(seed_for(seed, "checks"))
+    stop = next(iter(path.stops.values()))
+    groups, attrs, skipped = _as_written(dt, job, stop, both, rng)
+    judgements, found, curve = judged(job, path, both.judge, known, rng)
+    if source := both.judge or both.own:
+        attrs |= {"reference": source.route, "draws": source.count, **source.diagnostics}
+    attrs["judge"] = "posterior" if both.judge is both.own else "reference"
+    if both.judge and both.judge is not both.own:
+        groups["reference"] = reference_group(job, both.judge)
+        skipped += [] if job.problem.budget.refits else [_FIXED]
+    columns: dict[str, Any] = dict(
+        zip(Judgement._fields, zip(*judgements, strict=True), strict=True)
+    )
+    columns["verdict"] = np.where(list(path.reached.values()), columns["verdict"], "not_reached")
+    reruns, reason = _rerun(job, path, both.judge, replicates, seed, executor)
     checks = table(columns, rule=text(list(path.stops))).assign_coords(quantile=QUANTILES)
     for name, values in stop_p_values(reruns, path).items():
         checks[name] = ("rule", "quantile")[: values.ndim], values
-    attrs |= {
-        "replicates": len(reruns.results),
-        "failed_replicates": len(reruns.failures),
-        "seed": seed,
-    }
-    attrs |= dict(reference=posterior.route, draws=posterior.count, **posterior.diagnostics)
-    attrs["model_p_value_informative"] = int(not (reading.roles.noise or likelihood.single_trial))
-    groups["checks"] = checks.assign_attrs(attrs | {"message": obstacle} if obstacle else attrs)
-    warn(obstacle and f"No verdicts. {obstacle}")
+    attrs |= {"replicates": len(reruns.results), "failed_replicates": len(reruns.failures)}
+    attrs |= {"seed": seed, "skipped": " ".join([*skipped, *reason])}
+    groups["checks"] = checks.assign_attrs(attrs | found)
+    groups |= {} if curve is None else {"error_curve": curve}
+    warn(both.own and both.own.failure and f"The posterior cannot be trusted: {both.own.failure}.")
+    warn("message" in found and f"No verdicts. {found['message']}")
     return extended(dt, groups, **({"partial": 1} if reruns.interrupted else {}))
+
+
+def _as_written(
+    dt: xr.DataTree, job: Job, stop: Iterate, both: Posteriors, rng: np.random.Generator
+) -> tuple[dict[str, xr.Dataset], dict[str, Any], list[str]]:
+    """The groups and the checks of the model as written, and what was left out of them."""
+    informative = not (job.reading.roles.noise or job.problem.likelihood.single_trial)
+    attrs: dict[str, Any] = dict.fromkeys(("model_p_value", "model_p_value_mcse"), np.nan)
+    attrs["model_p_value_informative"] = int(informative)
+    if both.own is None:
+        return {}, attrs, [both.absence]
+    groups, seen, skipped = arviz_groups(job, both.own, rng)
+    attrs["model_p_value"] = float(seen.tails.mean())
+    attrs["model_p_value_mcse"] = float(
+        seen.tails.std() / np.sqrt(both.own.diagnostics["ess"] or 1)
+    )
+    scale = float(dt["stops"]["prior_scale"][0])
+    attrs |= compared(job, job.problem.restore(stop), scale, both.own, seen.pointwise)
+    return groups, attrs, skipped
+
+
+def _rerun(
+    job: Job,
+    path: Path,
+    judge: Posterior | None,
+    replicates: int | None,
+    seed: int,
+    executor: Executor | None,
+) -> tuple[Gathered[Rerun], list[str]]:
+    """The rules' stops on replicated data or, if there are none that was not asked, why."""
+    if replicates == 0 or not job.problem.likelihood.has_sampler:
+        return Gathered[Rerun](0), [] if replicates == 0 else [_NO_SAMPLER]
+    plan = experiment(job)
+    if not (count := replicates or plan.default_count(len(path.stats["iteration"]))):
+        return Gathered[Rerun](0), [_DEAR_REPLICATES]
+    reruns = run_replicates(job, plan, truths_of(job, path, judge, count), seed, executor)
+    warn(reruns.trouble("replicates"))
+    return reruns, []

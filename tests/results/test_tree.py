@@ -28,6 +28,14 @@ def test_a_result_of_format_one_opens_whole_without_its_model():
     assert {"checks", "comparison", "calibration", "sensitivity", "learning_curve"} <= set(
         dt.children
     )
+    stored = az.from_netcdf(STORED / "format_1.nc")
+    assert "posterior" not in dt
+    assert len(dt.children) == len(stored.children)
+    for name, group in stored.children.items():
+        judges = "reference" if name == "posterior" else f"reference_{name}"
+        xr.testing.assert_identical(dt[name if name in dt else judges].dataset, group.dataset)
+    # Opened by ArviZ, it is not taken for the model's own posterior either.
+    assert pes.summary(stored, kind="estimates")["mean"].isna().all()
     assert pes.report(dt, "report.html").read_text(encoding="utf-8").count("<figure>") == 10
     np.testing.assert_allclose(
         pes.predict(dt, samples.awkward_model())["y"], dt["estimate"]["prior_scale"]

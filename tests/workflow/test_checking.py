@@ -30,7 +30,7 @@ def test_gaussian_draws_match_quadrature_over_the_hyperparameters(shape, route):
             pm.HalfNormal("sigma", 2),
             observed=y,
         )
-        dt = pes.study(posterior=route, draws=8000, replicates=0, random_seed=0)
+        dt = pes.study(posterior=route, draws=8000, replicates=0, free=False, random_seed=0)
     values = (
         np.linalg.eigvalsh((x - x.mean(0)).T @ (x - x.mean(0))).clip(0)
         / dt["estimate"]["sigma"].item() ** 2
@@ -56,7 +56,7 @@ def test_gaussian_draws_match_quadrature_over_the_hyperparameters(shape, route):
                     *(mean**2 + prior - np.diag(gain @ design_) * prior)[:2],
                 ]
             )
-    expected, draws = special.softmax(logs) @ moments, dt["posterior"]
+    expected, draws = special.softmax(logs) @ moments, dt["reference"]
     a, b = draws["a"].values, draws["b"].values[..., 0]
     found = [
         each.mean() for each in (a, b, draws["sigma"], np.log(draws["prior_scale"]), a**2, b**2)
@@ -73,7 +73,7 @@ def test_the_error_curve_is_the_divergence_from_each_draw():
         replicates=0,
         random_seed=0,
     )
-    fits, truths = predictors(dt["iterates"], x), predictors(dt["posterior"], x).reshape(-1, 1, 200)
+    fits, truths = predictors(dt["iterates"], x), predictors(dt["reference"], x).reshape(-1, 1, 200)
     losses = divergence(truths, fits, "poisson")
     np.testing.assert_allclose(dt["error_curve"]["mean"], losses.mean(0))
     np.testing.assert_allclose(dt["error_curve"]["upper"], np.quantile(losses, 0.945, axis=0))
@@ -159,13 +159,16 @@ def test_laplace_and_nuts_agree_on_real_logistic_data():
     assert "r_hat" not in laplace["checks"].attrs
 
 
-def test_a_posterior_that_fails_its_diagnostics_gives_no_verdict(demo):
+def test_a_posterior_that_fails_its_diagnostics_gives_no_regret_or_band(demo):
     model, dt = demo
     stuck = dt["posterior"].to_dataset()
     stuck["intercept"] = stuck["intercept"] + 20 * stuck["chain"]
     with pytest.warns(pes.StoppingWarning, match="R-hat"):
         checked = pes.check_stopping(dt, model, posterior=stuck, replicates=0)
-    assert set(checked["checks"]["verdict"].values) == {"unknown"}
+    assert checked["checks"].attrs["judge"] == "held-out residuals"
+    assert checked["checks"]["regret"].isnull().all()
+    assert "lower" not in checked["error_curve"]
+    assert "reference" not in checked
 
 
 @pytest.mark.filterwarnings("ignore:Estimated shape parameter")
@@ -179,7 +182,7 @@ def test_arviz_works_on_a_study(demo):
         compile_kwargs={"mode": "FAST_COMPILE"},
     )
     np.testing.assert_allclose(dt["log_likelihood"]["y"], expected["log_likelihood"]["y"])
-    assert az.loo(dt).elpd == pytest.approx(dt["map_stats"]["elpd_loo"].max().item(), abs=3)
+    assert az.loo(dt).elpd == pytest.approx(dt["checks"].attrs["elpd_written"], abs=3)
     assert az.plot_ppc_dist(dt, backend="none").viz.children
     assert len(az.psense_summary(dt, var_names="sigma")) == 1
 
@@ -216,7 +219,7 @@ def test_predictions_follow_new_data_and_leave_the_model_alone(demo):
 def test_the_centered_model_keeps_its_labels_and_samples(demo):
     model, dt = demo
     scale = dt["stops"]["prior_scale"][0]
-    centered = pes.centered_model(model, scale)
+    centered = pes.centered_model(model, scale, free=dt)
     assert (centered.coords, centered.named_vars_to_dims) == (
         model.coords,
         model.named_vars_to_dims,

@@ -1,5 +1,6 @@
 """EM and the entropy prior, on models of images."""
 
+import arviz as az
 import numpy as np
 import pylops
 import pymc as pm
@@ -124,22 +125,12 @@ def test_the_constrained_form_has_the_greatest_entropy_at_its_level():
     assert dt["map_stats"]["chi2"].item() == pytest.approx(12)
 
 
-def test_entropy_draws_match_quadrature():
+def test_a_small_images_posterior_is_that_of_its_own_flat_prior():
     counts = np.array([0, 3, 12, 30])
-    dt = pes.study(
-        image_model(counts, [1.0]), start={"x": 8}, random_seed=0, replicates=0, draws=4000
-    )
-    grid, scale = (
-        np.linspace(1e-4, 90, 20_000)[:, None],
-        dt["posterior"]["prior_scale"].values.flat[0],
-    )
-    weights = special.softmax(
-        counts * np.log(grid) - grid - special.kl_div(grid, 8) / scale**2, axis=0
-    )
-    assert dt["posterior"]["x"].min() > 0
-    np.testing.assert_allclose(
-        dt["posterior"]["x"].mean(("chain", "draw")), (weights * grid).sum(0), rtol=0.06
-    )
+    dt = pes.study(image_model(counts, [1.0]), random_seed=0, replicates=0, draws=4000)
+    np.testing.assert_allclose(dt["posterior"]["x"].mean(("chain", "draw")), counts + 1, rtol=0.06)
+    assert dt["checks"].attrs["r_hat"] == pytest.approx(az.rhat(dt)["x"].max().item())
+    assert dt["checks"].attrs["ess"] == pytest.approx(az.ess(dt)["x"].min().item())
 
 
 def test_the_gradient_inside_a_model_is_the_adjoint():

@@ -1,28 +1,43 @@
-"""Judging stops with posterior draws in the place of the truth."""
+"""Judging stops, with posterior draws in the place of the truth or by an estimate of risk."""
 
 from collections.abc import Iterable
-from itertools import batched
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ..families.base import half_squared_distances
-from ..levels import BAND_LEVELS, CONVINCED, LEAST_REGRET, TOLERATED
-from ..linalg.matrices import TINY, Array
+from ..levels import (
+    BAND_LEVELS,
+    CONVINCED,
+    COSTLY,
+    LEAST_REGRET,
+    NOTABLE_EXCESS,
+    OFF_PATH,
+    TOLERATED,
+)
+from ..linalg.matrices import TINY, Array, batches
+from ..posterior.draws import Posterior, mixing
 from ..problem.likelihood import Likelihood
 from ..problem.problem import Problem
 from ..problem.state import Iterate, State
+from .risk import Risk
 
 _ROUNDING = 1e-12  # Of a loss, which decides nothing where the least is zero.
 _LOSS_ROWS = 30_000  # Beyond this many, the loss is summed over a random subset and scaled up.
 _BATCH = 250  # Truths whose predictors are held at once.
+_CONTRADICTING, _SHOWN = 1.5, 0.5  # Standard errors: to overrule a posterior, and to fault a stop.
+_SHARE_OF_LEAST = 0.2  # Of the least error, by which a stop must also exceed that.
+_SLIGHT = 2.0  # Nats: what two useless parameters would cost.
 
 
 class Judgement(NamedTuple):
     regret: float = np.nan
     regret_mcse: float = np.nan
     excess: float = np.nan
+    excess_se: float = np.nan
     share_poor: float = np.nan
+    path_regret: float = np.nan
     verdict: str = "unknown"
 
 
@@ -33,33 +48,49 @@ def unjudgeable(likelihood: Likelihood) -> str | None:
     return None
 
 
-def losses_under(
-    problem: Problem, iterates: list[Iterate], truths: Iterable[Array], rng: np.random.Generator
-) -> Array:
-    """The loss of each iterate (columns) under each true predictor (rows)."""
+def _sampled_rows(problem: Problem, rng: np.random.Generator) -> tuple[Likelihood, Array, float]:
+    """A likelihood of few enough rows, their places in the predictor, and the factor to all."""
     likelihood, places = problem.likelihood, np.arange(problem.likelihood.size)
     if likelihood.rows > _LOSS_ROWS:
         likelihood, places = likelihood.take(rng.choice(likelihood.rows, _LOSS_ROWS, replace=False))
-    fits = np.stack([problem.predictor(each.fitted, each.position)[places] for each in iterates])
-    groups = batched((truth[places] for truth in truths), _BATCH)
-    losses = np.concatenate([likelihood.divergence(np.stack(group), fits) for group in groups])
-    return np.asarray(losses * problem.likelihood.rows / likelihood.rows)
+    return likelihood, places[: likelihood.data_size], problem.likelihood.rows / likelihood.rows
 
 
-def quadratic_losses(center: State, iterates: list[Iterate], truths: Iterate) -> Array:
+def losses_under(
+    problem: Problem, iterates: list[Iterate], truths: Iterable[Array], rng: np.random.Generator
+) -> Array:
+    """Under each true predictor (rows), the loss of each iterate and then of the truths' mean."""
+    likelihood, places, factor = _sampled_rows(problem, rng)
+    fits = [problem.predictor(each.fitted, each.position)[places] for each in iterates]
+    rows = np.stack([truth[places] for truth in truths])
+    every = np.stack([*fits, rows.mean(axis=0)])
+    parts = [likelihood.divergence(rows[part], every) for part in batches(len(rows), _BATCH)]
+    return factor * np.concatenate(parts)
+
+
+def quadratic_losses(center: State, fits: Iterate, truths: Iterate) -> Array:
     """The same to second order, by the information at ``center``, which needs no rows."""
     info = center.information
 
-    def whitened(fitted: Array, positions: Array) -> Array:
-        fitted, positions = fitted - center.fitted, positions - center.position
+    def whitened(points: Iterate) -> Array:
+        fitted, positions = points.fitted - center.fitted, points.position - center.position
         own = (fitted + positions @ info.coupling.T) @ info.fitted @ info.fitted_root
         return np.hstack([own, center.curvature.apply(np.sqrt, positions)])
 
-    fits = (
-        np.stack(each) for each in zip(*((i.fitted, i.position) for i in iterates), strict=True)
-    )
-    distances = half_squared_distances(whitened(truths.fitted, truths.position), whitened(*fits))
-    return np.maximum(distances, 0.0)
+    rows = whitened(truths)
+    return np.maximum(half_squared_distances(rows, np.vstack([whitened(fits), rows.mean(0)])), 0.0)
+
+
+def soundness(posterior: Posterior, losses: Array) -> tuple[float, str | None]:
+    """The effective number of the ``losses``, and why they cannot be trusted if they cannot.
+
+    Chains in modes that differ only by labels or signs disagree on parameters, but not on these.
+    """
+    if posterior.failure and "r_hat" in posterior.diagnostics:
+        seen = mixing(losses.reshape(posterior.chains, -1, losses.shape[1]))
+        posterior = replace(posterior, diagnostics=posterior.diagnostics | seen)
+    reason = posterior.failure and f"the posterior cannot be trusted, since {posterior.failure}"
+    return min(posterior.diagnostics["ess"], posterior.count) or 1, reason
 
 
 def error_curve(losses: Array) -> dict[str, Array]:
@@ -69,14 +100,35 @@ def error_curve(losses: Array) -> dict[str, Array]:
 
 
 def judge(losses: Array, column: int, effective_draws: float) -> Judgement:
-    """Judge the iterate in ``column``."""
+    """Judge the iterate in ``column``. The last column is for the posterior's own prediction."""
+    losses, attainable = losses[:, :-1], losses[:, -1].mean()
     mean = losses.mean(axis=0)
     best = int(np.argmin(mean))
     least = max(mean[best], TINY)
-    regret = max(mean[column], TINY) / least
+    regret, path_regret = max(mean[column], TINY) / least, least / max(min(attainable, least), TINY)
     error = np.std(losses[:, column] - regret * losses[:, best]) / least / np.sqrt(effective_draws)
     poor = losses[:, column] > TOLERATED * losses.min(axis=1) + _ROUNDING
     verdict = "ok"
-    if poor.mean() > CONVINCED and regret > LEAST_REGRET:
-        verdict = "early" if np.mean(losses[poor].argmin(axis=1) > column) > 0.5 else "late"
-    return Judgement(regret, error, mean[column] - mean[best], poor.mean(), verdict)
+    costly = regret > TOLERATED and mean[column] - least > COSTLY
+    if costly or (poor.mean() > CONVINCED and regret > LEAST_REGRET):
+        verdict = "early" if column < best else "late"
+    elif path_regret > OFF_PATH and least - attainable > NOTABLE_EXCESS:
+        verdict = "off_path"
+    return Judgement(regret, error, mean[column] - least, np.nan, poor.mean(), path_regret, verdict)
+
+
+def contradicts(risk: Risk, losses: Array) -> bool:
+    """Whether the data find an iterate good that a posterior's ``losses`` make clearly worse."""
+    mean = losses.mean(axis=0)
+    best = int(np.argmin(mean))
+    expected, seen = mean - mean[best], risk.values - risk.values[best]
+    noise = _CONTRADICTING * np.sqrt(risk.dispersion * risk.distances[best])
+    return bool(np.any((seen < _SLIGHT) & (expected - seen > np.maximum(noise, _SLIGHT))))
+
+
+def judge_by_risk(risk: Risk, column: int) -> Judgement:
+    """Judge the iterate in ``column`` from the data alone, which give no ratio."""
+    excess, error = risk.excess[column], risk.errors[column]
+    poor = excess > max(_SHOWN * error, _SHARE_OF_LEAST * risk.least, _SLIGHT)
+    verdict = ("early" if column < risk.best else "late") if poor else "ok"
+    return Judgement(excess=excess, excess_se=error, verdict=verdict)

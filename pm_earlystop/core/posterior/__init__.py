@@ -7,11 +7,11 @@ import numpy as np
 
 from ..errors import ModelError
 from ..problem.problem import Progress
-from . import chains, entropy, exact, laplace
+from . import chains, exact, laplace, reweighted
 from .draws import Posterior
 from .route import Request, Route, Target
 
-ROUTES: Sequence[Route] = (exact.Exact(), laplace.Laplace(), chains.NUTS(), entropy.EntropyChains())
+ROUTES: Sequence[Route] = (exact.Exact(), reweighted.Reweighted(), laplace.Laplace(), chains.NUTS())
 """Cheapest first."""
 
 
@@ -21,8 +21,8 @@ def draw_posterior(
     draws: int | None,
     rng: np.random.Generator,
     progress: Callable[[], AbstractContextManager[Progress]],
-) -> Posterior:
-    """Draws by the ``chosen`` route, or else by the first that passes its diagnostics."""
+) -> Posterior | None:
+    """Draws by the ``chosen`` route, or else by the first that passes its diagnostics, if any."""
     named = [route for route in ROUTES if chosen in (None, route.name)]
     routes = [chosen] if isinstance(chosen, Route) else named
     if not routes:
@@ -35,6 +35,6 @@ def draw_posterior(
             posterior = route.draw(target, request) or posterior
         if posterior and not posterior.failure:
             break
-    if posterior is None:
+    if posterior is None and chosen is not None:
         raise ModelError(f"posterior={chosen!r} cannot reach this model. Omit it, or pass draws.")
     return posterior

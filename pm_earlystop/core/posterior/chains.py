@@ -17,38 +17,60 @@ _DOMINANT = 0.7  # Where the data set this share of the directions, the centred 
 _MOST_GIVEN = 4000  # Of the user's draws: all that pm.sample makes by default.
 
 
+class SamplingError(ModelError):
+    """The sampler could not run at all."""
+
+
 class NUTS(Route):
     """NUTS in the parameterisation that the data favour, then harder and in the other one."""
 
     name = "nuts"
 
     def applies(self, target: Target) -> bool:
-        return isinstance(target.problem.geometry, NormalGeometry)
+        normal = isinstance(target.problem.geometry, NormalGeometry)
+        return normal or not target.has_centered_prior
 
-    def draw(self, target: Target, request: Request) -> Posterior:
-        curvature, variance = target.fit.state.curvature, target.fit.precision.variance
-        df = curvature.trace(lambda values: values * ridge_gain(variance)(values))
-        first = bool(df > _DOMINANT * curvature.information.size) and isinstance(curvature, Eigen)
-        attempts, count = [], request.draws
-        tries = (first, _ACCEPTANCE, count // 2), (not first, _HARDER, count)
+    def count(self, target: Target, asked: int | None) -> int:
+        """Twice the usual, where memory allows, since chains' draws are not independent."""
+        usual = super().count(target, asked)
+        return usual if asked or usual < target.problem.budget.draws else 2 * usual
+
+    def draw(self, target: Target, request: Request) -> Posterior | None:
+        if not (request.insisted or target.affords_nuts):
+            return None
+        first, attempts, count = _favors_centering(target), [], request.draws
+        tries = (first, _ACCEPTANCE, count // CHAINS), (not first, _HARDER, 2 * count // CHAINS)
         for centered, accept, draws in tries:
             lengths = {"draws": max(draws, _LEAST_DRAWS), "tune": max(draws, _LEAST_TUNING)}
             seed = int(request.rng.integers(np.iinfo(np.int32).max + 1))
             try:
                 chains = target.sample(
-                    centered, seed, chains=CHAINS, target_accept=accept, **lengths
+                    centered,
+                    centered != first,
+                    seed,
+                    chains=CHAINS,
+                    target_accept=accept,
+                    **lengths,
                 )
             except RuntimeError as error:
-                cause = str(error)
+                cause = str(error).partition("\n")[0]
                 continue
             attempts.append(chains.thinned(self.name, count))
             if not attempts[-1].failure:
                 return attempts[-1]
         if not attempts:
-            raise ModelError(
-                f"NUTS could not sample the reference model: {cause}. Pass draws with posterior=."
+            raise SamplingError(
+                f"NUTS could not sample the model: {cause}. Pass draws with posterior=."
             )
         return max(attempts, key=lambda each: np.nan_to_num(each.diagnostics["ess"]))
+
+
+def _favors_centering(target: Target) -> bool:
+    if not isinstance(target.problem.geometry, NormalGeometry):
+        return True
+    curvature, variance = target.fit.state.curvature, target.fit.precision.variance
+    df = curvature.trace(lambda values: values * ridge_gain(variance)(values))
+    return bool(df > _DOMINANT * curvature.information.size) and isinstance(curvature, Eigen)
 
 
 @dataclass(frozen=True)

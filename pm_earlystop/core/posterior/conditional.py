@@ -11,10 +11,10 @@ from ..modes.newton import Conditional, laplace
 from ..modes.scales import elpd_loo
 from ..problem.linear_gaussian import Quadratic
 from ..problem.state import Iterate
-from .draws import LEAST_ESS, MOST_PARETO_K, Draws
+from .draws import LEAST_ESS, Draws
 from .hamiltonian import hamiltonian_draws
 from .route import Correctable
-from .weights import effective_size, smoothed
+from .weights import effective_size, most_pareto_k, smoothed
 
 _BATCH_ENTRIES, _LEAST_BATCH = 500_000, 8  # Of the predictors evaluated at once, to stay in cache.
 _LEAST_EFFICIENCY = 0.2  # Weights that keep a smaller share of the draws give way to chains.
@@ -67,4 +67,4 @@ def conditional_posterior(
 
 def _usable(weights: Array, pareto_k: float) -> bool:
     enough = effective_size(weights) >= max(LEAST_ESS, _LEAST_EFFICIENCY * weights.size)
-    return enough and pareto_k <= MOST_PARETO_K
+    return enough and pareto_k <= most_pareto_k(weights)

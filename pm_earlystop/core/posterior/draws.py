@@ -6,9 +6,10 @@ from importlib import import_module
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from ..errors import ModelError
-from ..linalg.matrices import Array, evenly_spaced
+from ..linalg.matrices import Array, batches, evenly_spaced
 
 CHAINS = 4  # Independent draws are stored as this many too, since ArviZ expects several.
 DRAW_BUDGET = 20_000_000  # Numbers in one group of draws: 160 MB.
@@ -17,7 +18,8 @@ MOST_PARETO_K = 0.7  # ArviZ's limit for importance weights.
 MOST_R_HAT = 1.05  # Looser than for a final analysis, since a verdict needs only means.
 LEAST_ESS = 100  # It gives a share of draws to within five points.
 MOST_DIVERGENT = 0.01  # Of the transitions: too few to move such a share.
-_DIAGNOSED = 500  # About this many elements are diagnosed, which bounds the cost.
+_DIAGNOSED = 200  # Of the slowest elements by each quick measure, for ArviZ to diagnose.
+_ALL_DIAGNOSED = 1200  # Up to this many elements it diagnoses all, in about a second.
 _SHORTEST_CHAIN = 8  # Split R-hat needs four draws in each half.
 
 
@@ -50,6 +52,7 @@ class Posterior:
     chains: int = CHAINS
     sample_stats: dict[str, Array] = field(default_factory=dict)
     least_ess: float = LEAST_ESS
+    most_pareto_k: float = MOST_PARETO_K
 
     @property
     def count(self) -> int:
@@ -64,7 +67,7 @@ class Posterior:
     def failure(self) -> str | None:
         """Why the draws cannot be trusted."""
         seen = self.diagnostics
-        if not seen.get("pareto_k", 0) <= MOST_PARETO_K:
+        if not seen.get("pareto_k", 0) <= self.most_pareto_k:
             return f"its Pareto k is {seen['pareto_k']:.2f}, above {MOST_PARETO_K}"
         if not seen.get("r_hat", 1) <= MOST_R_HAT:
             return f"its R-hat is {seen['r_hat']:.2f}, above {MOST_R_HAT}"
@@ -85,34 +88,50 @@ class Chains:
     """A value of each variable, for those that were not drawn."""
     scales: Array | None = None
 
-    def diagnostics(self) -> dict[str, float]:
-        drawn = [*self.draws.values(), *([] if self.scales is None else [np.log(self.scales)])]
-        chains, length = drawn[0].shape[:2]
-        flat = np.concatenate([each.reshape(chains, length, -1) for each in drawn], axis=2)
-        if not np.isfinite(flat).all():
-            raise ModelError("posterior holds NaN or infinity. Sample again.")
-        flat = flat[..., np.ptp(flat, axis=(0, 1)) > 0]
-        flat = np.moveaxis(flat[..., :: flat.shape[2] // _DIAGNOSED + 1], 2, 0)
-        enough = flat.size and length >= _SHORTEST_CHAIN
-        seen = {"ess": float(np.min(array_stats().ess(flat))) if enough else 0.0}
-        if enough and chains > 1:
-            seen["r_hat"] = float(np.max(array_stats().rhat(flat)))
-        if "diverging" in self.stats:
-            seen["divergences"] = int(self.stats["diverging"].sum())
-            seen["transitions"] = chains * length
-        return seen
-
     def thinned(self, route: str, count: int) -> Posterior:
-        """About ``count`` of the draws, with the diagnostics of all."""
+        """About ``count`` of the draws with their diagnostics, and the divergences of all."""
         chains, length = next(iter(self.draws.values())).shape[:2]
         kept = np.unique(evenly_spaced(length, max(count // chains, 1)))
 
         def thin(draws: Array) -> Array:
             return draws[:, kept].reshape(-1, *draws.shape[2:])
 
-        total = chains * kept.size
-        values = {name: np.broadcast_to(v, (total, *v.shape)) for name, v in self.fixed.items()}
-        values |= {name: thin(each) for name, each in self.draws.items()}
+        total, drawn = chains * kept.size, {name: thin(each) for name, each in self.draws.items()}
+        fixed = {name: np.broadcast_to(v, (total, *v.shape)) for name, v in self.fixed.items()}
         scales = None if self.scales is None else thin(self.scales)
+        columns = [*drawn.values(), *([] if scales is None else [scales])]
+        seen = mixing(np.concatenate([each.reshape(chains, kept.size, -1) for each in columns], 2))
+        if "diverging" in self.stats:
+            seen["divergences"] = int(self.stats["diverging"].sum())
+            seen["transitions"] = chains * length
         stats = {name: thin(each) for name, each in self.stats.items()}
-        return Posterior(route, values, self.diagnostics(), scales, chains, stats)
+        return Posterior(route, fixed | drawn, seen, scales, chains, stats)
+
+
+def mixing(draws: Array) -> dict[str, float]:
+    """The least bulk ESS and the largest R-hat, of draws with the axes (chain, draw, element)."""
+    if not np.isfinite(draws).all():
+        raise ModelError("posterior holds NaN or infinity. Sample again.")
+    draws, (chains, length) = draws[..., np.ptp(draws, axis=(0, 1)) > 0], draws.shape[:2]
+    if not draws.size or length < _SHORTEST_CHAIN:
+        return {"ess": 0.0}
+    series = np.moveaxis(draws[..., _slowest(draws)], 2, 0)
+    seen = {"ess": float(np.min(array_stats().ess(series)))}
+    return seen | ({"r_hat": float(np.max(array_stats().rhat(series)))} if chains > 1 else {})
+
+
+def _slowest(draws: Array) -> Array:
+    """The elements whose ranks, or whose distances from the median, drift most over the chains."""
+    (chains, length, size), worst = draws.shape, []
+    if size <= _ALL_DIAGNOSED:
+        return np.arange(size)
+    for part in batches(size, _ALL_DIAGNOSED):
+        flat = np.moveaxis(draws[:, : length // 4 * 4, part], 2, 0).reshape(
+            -1, chains * (length // 4 * 4)
+        )
+        ranks = np.argsort(np.argsort(flat, axis=1), axis=1)
+        levels = (np.arange(flat.shape[1]) + 0.5) / flat.shape[1]
+        scores = special.ndtri(levels)[ranks], special.ndtri(np.abs(2 * levels - 1))[ranks]
+        pieces = (each.reshape(len(flat), n * chains, -1) for each in scores for n in (2, 4))
+        worst.append([each.mean(axis=2).var(axis=1) for each in pieces])
+    return np.unique(np.argsort(-np.hstack(worst), axis=1)[:, :_DIAGNOSED])

@@ -7,10 +7,12 @@ import numpy as np
 from ..linalg.matrices import Array
 from ..modes.newton import Conditional
 from ..problem.state import State
+from .draws import MOST_DIVERGENT
 
 _TRAJECTORY = 1.6  # A quarter of a period, after which a normal's draw is independent.
 _JITTER = (0.7, 1.2)  # Of each chain's step, so that no trajectory is periodic.
 _ACCEPTANCE, _ADAPTATION = 0.8, 0.8  # NUTS's usual goal, and the gain of the log step towards it.
+_DIVERGENT = 1000  # The error in energy from which Stan and PyMC call a transition divergent.
 NEAR_MODE = 0.3  # Chains start this many sds out: dispersed, but short of any steep wall.
 _CHAINS = 100  # Enough for one matrix product to pay, and to see a drift of a quarter of an sd.
 _ROUND, _MOST_ROUNDS = 10, 20  # Transitions between looks for drift, and looks before giving up.
@@ -55,6 +57,7 @@ class Hamiltonian(ABC):
             force, log_density = self.evaluate(moved, left == 0)
             velocity += steps / 2 * force
         gain = energy - self.squares(velocity) / 2 + log_density
+        self.diverging = ~(gain > -_DIVERGENT)
         chance = np.nan_to_num(np.exp(np.minimum(gain, 0.0)))
         accepted = self.rng.random(len(moved)) < chance
         self.points = np.where(accepted[:, None], moved, self.points)
@@ -110,9 +113,14 @@ def hamiltonian_draws(
         still = np.abs(drift.mean(axis=1)) < _STILL * drift.std(axis=1) / np.sqrt(_CHAINS)
         if settled := bool(rates[-1] > _MOVING and still.all()):
             break
-    kept = []
+    kept, diverging = [], []
     for _ in range(-(-count // _CHAINS)):
         chains.transition(adapt=False)
         kept.append(chains.points)
+        diverging.append(chains.diverging)
     state = chains.place(np.concatenate(kept)[:count])
-    return state.fitted, state.position * fit.factors, settled
+    return (
+        state.fitted,
+        state.position * fit.factors,
+        bool(settled and np.mean(diverging) <= MOST_DIVERGENT),
+    )

@@ -16,9 +16,9 @@ from ..modes.marginal_mode import marginal_mode
 from ..modes.newton import ROUGH_MODE
 from ..problem.linear_gaussian import Quadratic
 from .conditional import conditional_draws
-from .draws import DRAW_BUDGET, Draws, Posterior
+from .draws import CHAINS, DRAW_BUDGET, LEAST_ESS, Draws, Posterior
 from .route import Correctable, Request, Route, Target
-from .weights import effective_size, resample, smoothed
+from .weights import effective_size, most_pareto_k, resample, smoothed
 
 _TAIL_DF = 2  # A noise or group sd that may be near zero has a long tail in its log to cover.
 _FIRST_WIDTH, _WIDTH = 1.2, 1.1  # A proposal's sd over Laplace's, and variance over the pilot's.
@@ -29,8 +29,9 @@ _POOL = 4  # Weighted draws for each that is kept, so that few are kept twice.
 _POINTS = ((0, 1), (1, 64), (4, 256), (np.inf, 512))  # By hyperparameters: Sobol's powers of two.
 _QUADRATIC_POINTS = ((0, 1), (3, 128), (4, 256), (np.inf, 512))  # Pareto k then has only these.
 _CURVED_POINTS = ((0, 1), (1, 64), (4, 128), (np.inf, 256))  # Each costs several Jacobians.
+_FEWEST = 64  # Points, where each is dear.
 _USUAL_DRAWS = 1000  # More draws than this get more points too, or their error would not fall.
-_LEAST_POINTS = 25  # With fewer effective points, the points and not the draws set the error.
+_LEAST_POINTS = 25  # Effective ones. Quasi-random points err no more than 100 random ones.
 _HOPELESS = 2.0  # Log ratios with this sd leave an effective share of 2% of the draws.
 _TRIAL_ENTRIES, _TRIAL_DRAWS = 4_000_000, (10, 100)  # What is spent on finding that out,
 _ONE_SD = (0.16, 0.84)  # from these quantiles, which an infinite ratio does not upset.
@@ -57,10 +58,13 @@ class Laplace(Route):
         walk, quadratic = Walk(density, warm), isinstance(problem, Quadratic)
         if not insisted and _misfit(walk, mode, rng) > _HOPELESS:
             return None
-        # Without refits, so many directions pin the hyperparameters down that the mode will do.
-        varied = mode.size if target.problem.budget.refits else 0
+        # Without refits, so many directions pin the hyperparameters down that a judge needs only
+        # their mode, and any posterior few points.
+        refits = target.problem.budget.refits
+        varied = mode.size if refits or not target.has_centered_prior else 0
         table = _QUADRATIC_POINTS if quadratic else _POINTS if problem.affine else _CURVED_POINTS
         points = next(points for most, points in table if varied <= most)
+        points = points if refits else min(points, max(points // 4, _FEWEST))
         points *= 2 ** max(int(np.log2(count / _USUAL_DRAWS)), 0) if varied else 1
         pool = int(np.clip(DRAW_BUDGET // max(problem.predictor.n_shrunk, 1), count, _POOL * count))
         pool = count if quadratic and not varied else pool
@@ -75,12 +79,16 @@ class Laplace(Route):
             weights = weights[which] / weights[which].sum()
         else:
             weights, pareto_k = smoothed(log_weights)
-        of_points = effective_size(np.bincount(which, weights))
-        ess = of_points if varied and of_points < _LEAST_POINTS else effective_size(weights)
+        ess, least = min(effective_size(weights), count), LEAST_ESS
+        if varied and ess >= least:
+            ess, least = min(ess, effective_size(np.bincount(which, weights))), _LEAST_POINTS
         kept = draws.take(resample(weights, count, rng))
-        diagnostics = {"pareto_k": pareto_k, "ess": min(ess, count)}
-        scales = kept.scales if density.has_scale else None
-        return Posterior(self.name, problems.natural(kept), diagnostics, scales)
+        seen, scales = (
+            {"pareto_k": pareto_k, "ess": ess},
+            kept.scales if density.has_scale else None,
+        )
+        limits = {"least_ess": least, "most_pareto_k": most_pareto_k(weights)}
+        return Posterior(self.name, problems.natural(kept), seen, scales, CHAINS, {}, **limits)
 
 
 def _misfit(walk: Walk, mode: Array, rng: np.random.Generator) -> float:

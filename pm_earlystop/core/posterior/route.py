@@ -8,8 +8,9 @@ import numpy as np
 
 from ..linalg.matrices import Array
 from ..memory import require_memory
-from ..modes.marginal import GaussianMarginal, Hyperparameters, Marginal
+from ..modes.marginal import GaussianMarginal, Hyperparameters, Marginal, ScalePrior
 from ..modes.newton import Conditional
+from ..problem.exempt import Exempt
 from ..problem.problem import Problem, Progress
 from .draws import CHAINS, DRAW_BUDGET, LEAST_DRAWS, Chains, Draws, Posterior
 
@@ -34,9 +35,24 @@ class Conjugate(NamedTuple):
     """A Gaussian linear model, with at most its noise and a common scale unknown."""
 
     density: GaussianMarginal
-    mode: Array
-    proper: Array
-    """Which fitted coordinates have standard normal priors. The others' are flat."""
+    exempt: Exempt
+    """The priors that are among its rows."""
+    precisions: Array
+    """Of the priors wanted for the fitted coordinates, which are centred as those are."""
+    log_scale: float | None
+    """The common scale's mode, or None if it is fixed at 1."""
+
+
+class Reweighting(NamedTuple):
+    """Draws under other priors for the coordinates that take a common scale."""
+
+    source: Posterior
+    scale_prior: ScalePrior
+    squares: Array
+    """Each draw's sum of squares over ``size`` whitened coordinates."""
+    size: int
+    log_ratios: Array
+    """The log of the wanted priors, but for those coordinates', over the source's."""
 
 
 class Target(Protocol):
@@ -58,14 +74,28 @@ class Target(Protocol):
         """The marginal density of `Correctable` problems, if weights can correct them."""
 
     @property
+    def reweighting(self) -> Reweighting | None: ...
+
+    @property
+    def has_centered_prior(self) -> bool:
+        """Whether it is a judge, whose hyperparameters may be fixed for the sake of cost."""
+
+    @property
+    def affords_nuts(self) -> bool:
+        """Whether NUTS may be run without being asked for."""
+
+    @property
     def fit(self) -> Conditional:
         """Laplace's approximation at the best hyperparameters."""
 
     def natural(self, draws: Draws) -> dict[str, Array]:
         """The free variables' values, from draws in the coordinates of `problem`."""
 
-    def sample(self, centered: bool, seed: int, **settings: Any) -> Chains:
-        """Run NUTS, with the ``settings`` of ``pm.sample``. It may raise a RuntimeError."""
+    def sample(self, centered: bool, again: bool, seed: int, **settings: Any) -> Chains:
+        """Run NUTS with the ``settings`` of ``pm.sample``, or ``again`` after a failure.
+
+        It may raise a RuntimeError.
+        """
 
 
 class Request(NamedTuple):

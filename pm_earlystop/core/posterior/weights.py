@@ -11,7 +11,7 @@ from .draws import MOST_PARETO_K, array_stats
 
 _LEAST_WEIGHTS = 25  # Pareto k comes from the top fifth, and needs five points.
 _EQUAL = 1e-6  # Log weights within this range are equal but for the error of the fits.
-_BOUNDED, _BOUNDED_K = 3, 0.5  # Weights under this multiple of their mean have a finite variance.
+_BOUNDED = 3  # Weights under this multiple of their mean have a finite variance.
 _CONSTANT = 1e-9  # A log density that varies by less is constant but for rounding.
 _NUDGE = 0.99  # ArviZ's powers for the local sensitivity are this and its inverse.
 _LEAST_EFFICIENCY = 0.1  # Reweighting that keeps a smaller share of the draws gives way to a refit.
@@ -32,9 +32,13 @@ def smoothed(log_weights: Array) -> tuple[Array, float]:
     except ValueError:
         pareto_k = 0.0  # The largest weights are all equal, so they have no tail.
     weights[finite] = special.softmax(spread)
-    # A few weights far below the rest look like a heavy tail, though they are bounded.
-    bounded = weights.max() * spread.size < _BOUNDED
-    return weights, float(min(pareto_k, _BOUNDED_K) if bounded else pareto_k)
+    return weights, float(pareto_k)
+
+
+def most_pareto_k(weights: Array) -> float:
+    """The limit on k. A few weights far below the rest look like a heavy tail, but are harmless."""
+    count = np.count_nonzero(weights)
+    return np.inf if count >= _LEAST_WEIGHTS and weights.max() * count < _BOUNDED else MOST_PARETO_K
 
 
 def resample(weights: Array, count: int, rng: np.random.Generator) -> Array:
@@ -63,7 +67,8 @@ def power_weights(log_density: Array, power: float, dominant: bool) -> tuple[Arr
     # With its dominant factor at a power of one half, a normal's weights have no variance.
     unbounded = dominant and power <= 0.5 and np.ptp(log_density) > _CONSTANT
     wasteful = effective_size(weights) < _LEAST_EFFICIENCY * weights.size
-    return None if unbounded or wasteful or pareto_k > MOST_PARETO_K else weights, pareto_k
+    heavy = pareto_k > most_pareto_k(weights)
+    return None if unbounded or wasteful or heavy else weights, pareto_k
 
 
 def local_sensitivity(samples: Array, log_density: Array) -> Array:

@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 import pytensor.tensor as pt
-from scipy import sparse, special
+from scipy import sparse
 
 from ...core.errors import ModelError
 from ...core.families.continuous import Normal
@@ -104,10 +104,6 @@ class EntropyPrior(CenteredPrior):
         with builder.model:
             weights = self._weights(builder.reading, name) / scale**2
             builder.bind(name, entropy_prior(name, start, weights, dims=builder.dims.get(name)))
-
-    def log_density(self, reading: Reading, name: str, values: Values, scales: Array) -> Array:
-        terms = special.kl_div(values[name], reading.variables.point[name])
-        return -terms.reshape(scales.size, -1) @ self._weights(reading, name).ravel() / scales**2
 
 
 def _operators(variables: Variables) -> list[LinearOp]:

@@ -3,12 +3,8 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
-import numpy as np
-
-from ...core.linalg.matrices import Array
 from ...core.path.method import Method
 from ...core.problem.problem import Geometry
-from ..priors.prior import Values
 from ..problem.reading import Reading
 from ..rebuild.builder import Builder
 from ..roles.variables import Variables
@@ -34,8 +30,3 @@ class CenteredPrior(ABC):
     @abstractmethod
     def declare(self, builder: Builder, name: str, scale: float) -> None:
         """Give the shrunk variable ``name`` this prior in a new model."""
-
-    def log_density(self, reading: Reading, name: str, values: Values, scales: Array) -> Array:
-        """This prior's log-density of ``name``, up to a constant, at each draw and its scale."""
-        white = reading.frame.whiten(name, values)[:, : reading.variables.priors[name].size]
-        return -self.geometry.penalty(white) / scales**2 - white.shape[1] * np.log(scales)

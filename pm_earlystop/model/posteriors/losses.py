@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...core.checks.verdicts import losses_under, quadratic_losses, unjudgeable
+from ...core.checks.verdicts import losses_under, quadratic_losses
 from ...core.linalg.matrices import Array
-from ...core.problem.state import Iterate
+from ...core.problem.state import Iterate, State
 from ..priors.prior import Values
 from ..problem.reading import Reading
 
@@ -14,26 +14,36 @@ from ..problem.reading import Reading
 def losses_of(
     reading: Reading, iterates: list[Iterate], truths: Sequence[Values], rng: np.random.Generator
 ) -> Array:
-    """The loss of each iterate (columns) under each truth (rows)."""
+    """Under each truth (rows), the loss of each iterate and then of the truths' mean."""
     problem = reading.problem
     if not problem.likelihood.is_joint:
         return losses_under(problem, iterates, map(reading.true_predictor, truths), rng)
-    fit = reading.marginal_fit
-    center = problem.restore(Iterate(0, 0.0, fit.state.fitted, fit.position))
     values = {name: np.stack([each[name] for each in truths]) for name in reading.graph.free}
-    return quadratic_losses(center, iterates, reading.located(values))
+    return quadratic_losses(_center(reading), Iterate.stacked(iterates), reading.located(values))
+
+
+def distances_of(reading: Reading, iterates: list[Iterate], rng: np.random.Generator) -> Array:
+    """Between each two iterates, the divergence one way plus that the other."""
+    problem, rows = reading.problem, Iterate.stacked(iterates)
+    if problem.likelihood.is_joint:
+        losses = quadratic_losses(_center(reading), rows, rows)[:, :-1]
+    else:
+        own = (problem.predictor(each.fitted, each.position) for each in iterates)
+        losses = losses_under(problem, iterates, own, rng)[:, :-1]
+    return np.asarray(losses + losses.T)
+
+
+def _center(reading: Reading) -> State:
+    fit = reading.marginal_fit
+    return reading.problem.restore(Iterate(0, 0.0, fit.state.fitted, fit.position))
 
 
 def obstacle_to_judging(reading: Reading) -> str | None:
-    """Why no loss can be measured, if none can."""
-    roles, likelihood = reading.roles, reading.problem.likelihood
-    reached = reading.graph.reaching(outcome.source for outcome in reading.variables.outcomes)
-    multipliers = [
-        n for n in (*roles.estimated, *roles.at_median) if n in reached and n not in roles.noise
-    ]
-    if likelihood.is_joint and multipliers:
-        return (
-            f"The log-density is one sum, in which `{multipliers[0]}` scales other variables. "
-            "Give it a term a row, or write those variables in centred form."
-        )
-    return unjudgeable(likelihood)
+    """Why no loss can be measured under other held values than the fit's, if none can."""
+    roles = reading.roles
+    if reading.problem.likelihood.is_joint:
+        reached = reading.graph.reaching(outcome.source for outcome in reading.variables.outcomes)
+        for name in (*roles.estimated, *roles.at_median):
+            if name in reached and name not in roles.noise:
+                return f"the log-density is one sum, in which `{name}` scales other variables"
+    return None

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
@@ -52,7 +53,7 @@ class StandIns(Problems):
 
     def natural(self, draws: Draws) -> dict[str, Array]:
         positions = draws.positions * self.powers[0] ** -0.5
-        return self.coordinates.natural(draws.held, draws.fitted, positions)
+        return self.coordinates.natural(draws.held, *self.exempt.folded(draws.fitted, positions))
 
     def log_corrections(self, draws: Draws) -> Array:
         """The log of the user's prior over the one that made ``draws``."""
@@ -99,3 +100,12 @@ def stand_ins(
     problems = StandIns(coordinates, design, NormalGeometry(), seed, names, powers)
     problems = problems.identified(reading.held)
     return problems if problems.coordinates.identified or not held_free else None
+
+
+def with_same_exemptions(problems: StandIns, reading: Reading) -> StandIns:
+    """``problems``, in which what the fit exempts from the common scale has the fit's priors."""
+    exempt, places = reading.problems.exempt, problems.coordinates.places
+    owners = [reading.coordinates.owner(place) for place in exempt.places]
+    kept = np.array([name in reading.roles.scaled for name, _ in owners], bool)
+    moved = np.array([places(name, np.array(i)) for name, i in compress(owners, kept)], int)
+    return replace(problems, exempt=replace(exempt[kept], places=moved))

@@ -2,29 +2,35 @@
 
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.metadata import version
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 import pymc as pm
+from packaging.version import Version
 
 from ...core.linalg.matrices import Array
 from ...core.modes.marginal import GaussianMarginal, Marginal
 from ...core.modes.newton import Conditional
 from ...core.posterior.draws import Chains, Draws, Posterior
-from ...core.posterior.route import Conjugate
-from ...core.problem.likelihood import Likelihood
+from ...core.posterior.route import Conjugate, Reweighting
 from ...core.problem.linear_gaussian import LinearGaussian
 from ...core.problem.problem import Problem
+from ..geometries.entropy import is_image_model
 from ..priors.frame import rows_of
 from ..problem.reading import Reading
-from ..reader import prior_of
 from ..rebuild import models
 from .chains import read_chains
-from .stand_ins import stand_ins
+from .stand_ins import stand_ins, with_same_exemptions
+
+_OLDEST_NUTPIE = Version("0.16.10")  # That pm.sample takes.
+_NUDGE = 1e-7  # Too little to leave a simplex, by PyMC's test.
+_MOST_PIXELS = 200  # Or cells. NUTS takes half a minute on so many, and minutes on a thousand.
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,62 +54,147 @@ class OwnTarget:
         return self.reading.marginal_fit
 
     @property
-    def scaled(self) -> list[str]:
-        """The variables that have the centred prior, under a free common scale."""
-        return []
+    def has_centered_prior(self) -> bool:
+        return False
+
+    @property
+    def affords_nuts(self) -> bool:
+        """Not for a large operator or design, unless nothing else could judge the stops."""
+        problem, operator = self.problem, is_image_model(self.reading.variables)
+        if problem.geometry.name == "entropy" or operator:
+            return problem.predictor.n_shrunk <= _MOST_PIXELS
+        return problem.budget.statistics or not self.reading.roles.scaled
+
+    @property
+    def reweighting(self) -> Reweighting | None:
+        return None
 
     @cached_property
     def conjugate(self) -> Conjugate | None:
-        return None
+        reading = self.reading
+        standard = all(is_standard(reading, name) for name in reading.roles.shrunk)
+        if not (standard and self.powers == (1, 1) and not reading.coordinates.null):
+            return None
+        return _conjugate(reading, np.ones(reading.problems.exempt.moved.size), None)
 
     @cached_property
     def approximation(self) -> Marginal | None:
         reading = self.reading
-        if (problems := stand_ins(reading, self.scaled, True, self.powers)) is None:
+        if (problems := stand_ins(reading, [], True, self.powers)) is None:
             return None
-        scale_prior = reading.marginal.scale_prior if self.scaled else None
-        return Marginal(problems, reading.held, problems.problem(reading.held), scale_prior)
+        return Marginal(problems, reading.held, problems.problem(reading.held))
 
     def natural(self, draws: Draws) -> dict[str, Array]:
-        return self.reading.coordinates.natural(draws.held, draws.fitted, draws.positions)
+        point = self.reading.problems.exempt.folded(draws.fitted, draws.positions)
+        return self.reading.coordinates.natural(draws.held, *point)
 
     def model(self, centered: bool) -> tuple[pm.Model, str | None]:
         """The PyMC model, and the name of its log scale if it has one."""
         return models.tempered(self.reading, *self.powers, centered), None
 
-    def sample(self, centered: bool, seed: int, **settings: Any) -> Chains:
+    def sample(self, centered: bool, again: bool, seed: int, **settings: Any) -> Chains:
         model, log_scale = self.model(centered)
         initial = models.initial_values(self.reading, model, log_scale)
         settings |= {"progressbar": self.progressbar, "compute_convergence_checks": False}
+        if _has_nutpie():
+            # A jitter of 1 strands a coefficient in raw units. Where a gradient is constant, as
+            # in the tail of a vague prior on a rate, only the draws tell the scale.
+            bounded = {rv for rv in model.free_RVs if model.rvs_to_transforms[rv] and not again}
+            jittered = bounded | {rv for rv in model.free_RVs if rv.name not in initial}
+            # It refuses a point at which any slope is exactly zero.
+            initial = {name: v * (1 + _NUDGE) + _NUDGE**2 * (v == 0) for name, v in initial.items()}
+            settings |= {"nuts_sampler": "nutpie", "compile_kwargs": {"jitter_rvs": jittered}}
+            settings["nuts"] = {"adaptation": "draw_diag"} if again else {}
         with _hushed():
             sampled = pm.sample(model=model, random_seed=seed, initvals=initial, **settings)
         return read_chains(self.reading.variables, sampled, log_scale)
 
 
+@dataclass(frozen=True, eq=False)
 class ReferenceTarget(OwnTarget):
     """The posterior that judges stops: the centred model, its scale and held values free."""
 
+    source: Posterior | None = None
+    """Sound draws of the model as written."""
+
     @property
-    def scaled(self) -> list[str]:
-        return self.reading.roles.scaled
+    def has_centered_prior(self) -> bool:
+        return True
+
+    @property
+    def affords_nuts(self) -> bool:
+        return True
 
     @cached_property
     def conjugate(self) -> Conjugate | None:
-        reading, coordinates = self.reading, self.reading.coordinates
-        linear = isinstance(reading.problem, LinearGaussian) and coordinates.identified
-        if not (linear and isinstance(reading.marginal, GaussianMarginal)):
+        reading, exempt = self.reading, self.reading.problems.exempt
+        if not (isinstance(reading.problem, LinearGaussian) and reading.marginal.has_scale):
             return None
-        proper = np.zeros(len(coordinates.basis), bool)
-        for name in reading.roles.fitted:
-            prior = coordinates.priors[name]
-            standard = prior.gaussian and not prior.parents and name not in coordinates.shifts
-            if not (prior.flat or standard):
-                return None
-            proper[coordinates.fitted_slices[name]] = not prior.flat
-        return Conjugate(reading.marginal, reading.marginal_mode.point, proper)
+        precisions = exempt.widths[exempt.places >= 0] ** -2
+        return _conjugate(reading, precisions, lambda: reading.marginal_mode.point[-1])
+
+    @cached_property
+    def approximation(self) -> Marginal | None:
+        reading = self.reading
+        if (problems := stand_ins(reading, reading.roles.scaled, True)) is None:
+            return None
+        problems = with_same_exemptions(problems, reading)
+        scale_prior = reading.marginal.scale_prior if reading.marginal.has_scale else None
+        return Marginal(problems, reading.held, problems.problem(reading.held), scale_prior)
+
+    @cached_property
+    def reweighting(self) -> Reweighting | None:
+        reading, source = self.reading, self.source
+        if source is None or reading.problem.geometry.name != "normal":
+            return None
+        exempt, whites = (
+            reading.problems.exempt,
+            np.zeros((source.count, reading.problems.scaled.size)),
+        )
+        log_ratios = np.zeros(source.count)
+        for prior in (reading.variables.priors[name] for name in reading.roles.scaled):
+            white = reading.frame.whiten(prior.name, source.values)[:, : prior.size]
+            whites[:, reading.coordinates.shrunk_slices[prior.name]] = white
+            if is_standard(reading, prior.name):
+                log_ratios += np.vecdot(white, white) / 2
+            else:
+                rows = rows_of(source.values)
+                log_ratios -= [prior.log_density(prior.forward(r[prior.name], r), r) for r in rows]
+        own = exempt[exempt.places >= 0]
+        log_ratios -= np.sum(((whites[:, own.places] - own.centers) / own.widths) ** 2, axis=1) / 2
+        whites = whites[:, exempt.remaining(reading.problems.scaled)]
+        squares, size = np.vecdot(whites, whites), whites.shape[1]
+        return Reweighting(source, reading.marginal.scale_prior, squares, size, log_ratios)
 
     def model(self, centered: bool) -> tuple[pm.Model, str | None]:
         return models.reference(self.reading, centered)
+
+
+def is_standard(reading: Reading, name: str) -> bool:
+    """Whether its prior as written is standard normal in its whitened coordinates."""
+    prior = reading.variables.priors[name]
+    return prior.gaussian and not prior.flat and name not in reading.coordinates.shifts
+
+
+def _conjugate(
+    reading: Reading, moved: Array, log_scale: Callable[[], float] | None
+) -> Conjugate | None:
+    """The closed form, if there is one, with the precisions ``moved`` for the exempt elements."""
+    coordinates = reading.coordinates
+    linear = isinstance(reading.problem, LinearGaussian) and coordinates.identified
+    if not (linear and isinstance(reading.marginal, GaussianMarginal)):
+        return None
+    precisions = np.zeros(len(coordinates.basis))
+    for prior in (coordinates.priors[name] for name in reading.roles.fitted):
+        if not (prior.flat or (is_standard(reading, prior.name) and not prior.parents)):
+            return None
+        precisions[coordinates.fitted_slices[prior.name]] = not prior.flat
+    exempt, precisions = reading.problems.exempt, np.append(precisions, moved)
+    return Conjugate(reading.marginal, exempt, precisions, log_scale() if log_scale else None)
+
+
+def _has_nutpie() -> bool:
+    return bool(find_spec("nutpie")) and Version(version("nutpie")) >= _OLDEST_NUTPIE
 
 
 @contextmanager
@@ -117,26 +208,3 @@ def _hushed() -> Iterator[None]:
             yield
     finally:
         logger.setLevel(level)
-
-
-def log_priors(reading: Reading, posterior: Posterior) -> dict[str, Array]:
-    """Each variable's total log prior, under the model that the draws are from."""
-    graph, priors, values = reading.graph, reading.variables.priors, posterior.values
-    logs = {}
-    if posterior.scales is not None:
-        centered = prior_of(reading).log_density
-        logs = {n: centered(reading, n, values, posterior.scales) for n in reading.roles.scaled}
-    own = [name for name in priors if name not in logs]
-    tape = graph.tape(priors[name].log_prior for name in own)
-    columns = np.array([tape(graph.by_input(row)) for row in rows_of(values)], float).T
-    totals: dict[str, Array] = {}
-    for name, each in (*zip(own, columns, strict=True), *logs.items()):
-        totals[graph.shown_name(name)] = totals.get(graph.shown_name(name), 0.0) + each
-    return totals
-
-
-def likelihoods(reading: Reading, posterior: Posterior) -> Iterator[tuple[Likelihood, Array]]:
-    """The likelihood and the predictor under each draw."""
-    tapes, fixed = reading.coordinates.tapes, reading.problem.likelihood
-    for values in rows_of(posterior.values):
-        yield tapes.likelihood(values) if reading.held.size else fixed, tapes.eta(values)

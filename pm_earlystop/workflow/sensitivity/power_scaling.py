@@ -11,7 +11,8 @@ import xarray as xr
 from ...core.linalg.matrices import Array
 from ...core.posterior.draws import Posterior
 from ...core.posterior.weights import describe, local_sensitivity, power_weights
-from ...model.posteriors.targets import OwnTarget, likelihoods, log_priors
+from ...model.posteriors.pointwise import likelihoods, log_priors
+from ...model.posteriors.targets import OwnTarget
 from ...results.labels import text
 from ..shared.posteriors import draws_from
 from .quantities import Quantities
@@ -26,7 +27,8 @@ def power_scaling(
     """
     samples, rows = wanted(posterior.values), []
     logliks = [each.loglik(eta) for each, eta in likelihoods(target.reading, posterior)]
-    log_prior = np.sum(list(log_priors(target.reading, posterior).values()), axis=0)
+    terms = log_priors(target.reading, posterior).values()
+    log_prior: Any = sum(each.reshape(len(each), -1).sum(axis=1) for each in terms)
     logs = {"prior": log_prior, "likelihood": np.array(logliks)}
     for component, power in product(logs, powers):
         weights, pareto_k = power_weights(logs[component], power, component == "likelihood")

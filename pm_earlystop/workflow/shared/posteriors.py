@@ -1,26 +1,48 @@
-"""Drawing from a job's posterior, and putting the draws in ArviZ's own groups."""
+"""A job's two posteriors: that of the model as written, and the one that judges its stops."""
 
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-import xarray as xr
 
-from ...core.checks.discrepancy import discrepancies
+from ...core.errors import ModelError
 from ...core.posterior import draw_posterior
-from ...core.posterior.chains import Given
+from ...core.posterior.chains import Given, SamplingError
 from ...core.posterior.draws import Posterior
-from ...model.outcomes.family import FamilyOutcome
+from ...model.geometries.entropy import is_image_model
 from ...model.posteriors.chains import read_chains
-from ...model.posteriors.targets import OwnTarget, ReferenceTarget, likelihoods, log_priors
-from ...results.labels import table
+from ...model.posteriors.targets import OwnTarget, ReferenceTarget
+from ...model.problem.reading import Reading
+from ...model.reader import read
+from ...model.starts.basins import MARGIN
 from .job import Job
 from .runtime import progress, seed_for
 
-_POINTWISE_BUDGET = 30_000_000  # Beyond this many numbers, the pointwise groups are left out.
+_DEAR = 'Your model\'s posterior was left out for cost. Pass posterior="nuts", or your own draws.'
+_IMPROPER = "Your model has no posterior: more elements have flat priors than there are rows."
+
+
+@dataclass(frozen=True)
+class Posteriors:
+    """What a study drew."""
+
+    own: Posterior | None
+    judge: Posterior | None
+    """It may be ``own``. There is none where no prior of ours suits, as for images."""
+    absence: str = ""
+    """Why there is no ``own``."""
 
 
 def draws_from(target: OwnTarget, given: Any, draws: int | None, rng: Any) -> Posterior:
+    """`affordable_draws`, or NUTS if nothing cheaper will do, whatever that costs."""
+    found = affordable_draws(target, given, draws, rng)
+    return found or cast(Posterior, affordable_draws(target, "nuts", draws, rng))
+
+
+def affordable_draws(
+    target: OwnTarget, given: Any, draws: int | None, rng: Any
+) -> Posterior | None:
     """The ``given`` draws, or draws from ``target`` by the route that ``given`` names, if any."""
     if given is not None and not isinstance(given, str):
         given = Given(read_chains(target.reading.variables, given))
@@ -28,39 +50,82 @@ def draws_from(target: OwnTarget, given: Any, draws: int | None, rng: Any) -> Po
     return draw_posterior(target, given, draws, np.random.default_rng(rng), bar)
 
 
-def reference_posterior(job: Job, given: Any, draws: int | None, seed: int) -> Posterior:
-    target = ReferenceTarget(job.reading, job.progressbar)
-    return draws_from(target, given, draws, seed_for(seed, "posterior"))
+def has_reference(job: Job) -> bool:
+    """Whether the centred model with a free scale can judge. Pixels are too unlike its prior."""
+    return job.problem.geometry.name != "entropy" and not is_image_model(job.reading.variables)
 
 
-def arviz_groups(
-    job: Job, posterior: Posterior, rng: np.random.Generator
-) -> tuple[dict[str, xr.Dataset], dict[str, Any]]:
-    """ArviZ's groups and ``discrepancy``, and the model's p-value."""
-    reading, graph, likelihood = job.reading, job.reading.graph, job.problem.likelihood
-    keep = posterior.count * likelihood.size <= _POINTWISE_BUDGET
-    seen = discrepancies(likelihood, likelihoods(reading, posterior), keep, rng)
-    # Variables that nothing observed depends on were not drawn.
-    sources = {name: free.value for name, free in graph.free.items()} | dict(graph.deterministics)
-    unused = reading.variables.unused
-    drawn = [name for name, each in sources.items() if graph.reaching([each]).isdisjoint(unused)]
-    pointwise = zip(reading.variables.outcomes, seen.pointwise, strict=False)
-    simulated = zip(reading.variables.of_kind(FamilyOutcome), seen.simulated, strict=False)
-    arrays = {
-        "posterior": reading.shown.many(posterior.values, drawn),
-        "log_prior": log_priors(reading, posterior),
-        "log_likelihood": {o.name: each.reshape(-1, *o.row_shape) for o, each in pointwise},
-        "posterior_predictive": {outcome.name: outcome.as_data(y) for outcome, y in simulated},
-        "sample_stats": posterior.sample_stats or {"diverging": np.zeros(posterior.count, bool)},
+def reference_posterior(
+    job: Job, given: Any, draws: int | None, seed: int, source: Posterior | None = None
+) -> Posterior | None:
+    target = ReferenceTarget(job.reading, job.progressbar, source=source)
+    return affordable_draws(target, given, draws, seed_for(seed, "reference"))
+
+
+def posteriors(job: Job, given: Any, draws: int | None, seed: int) -> Posteriors:
+    """Both posteriors. Which model judges is decided before anything is drawn."""
+    is_route = given is None or isinstance(given, str)
+    reading = _without_start(job) if is_route else job.reading
+    if not is_route:
+        own = draws_from(OwnTarget(reading, job.progressbar), given, draws, None)
+        return Posteriors(own, own)
+    found, absence = _as_written(OwnTarget(reading, job.progressbar), given, draws, seed)
+    if not has_reference(job):
+        return Posteriors(found, None, absence)
+    if not job.reading.problems.scaled.any() or _is_stranded(job, reading):
+        return Posteriors(found, found, absence)
+    source = found if found and not found.failure else None
+    try:
+        return Posteriors(found, reference_posterior(job, given, draws, seed, source), absence)
+    except SamplingError:
+        return Posteriors(found, None, absence)
+
+
+def _as_written(
+    target: OwnTarget, route: str | None, draws: int | None, seed: int
+) -> tuple[Posterior | None, str]:
+    """The posterior, or else why there is none."""
+    priors, likelihood = target.reading.variables.priors, target.problem.likelihood
+    flat = (priors[name] for name in target.reading.roles.moving if priors[name].flat)
+    size = sum(prior.size for prior in flat if prior.free.transform is None)
+    if (
+        target.problem.affine
+        and target.problem.geometry.name == "normal"
+        and size > likelihood.data_size
+    ):
+        return None, _IMPROPER
+    try:
+        own = affordable_draws(target, route, draws, seed_for(seed, "posterior"))
+    except SamplingError as error:
+        if route is not None:
+            raise
+        return None, str(error)
+    # Failed weights leave a few draws many times over.
+    if own is None or (route is None and own.failure and "pareto_k" in own.diagnostics):
+        return None, _DEAR
+    return own, ""
+
+
+def _without_start(job: Job) -> Reading:
+    """The reading from the default start, since the model as written knows of no other."""
+    reading, variables = job.reading, job.reading.variables
+    if variables.given is None or job.problem.geometry.name != "normal":
+        return reading
+    options: Any = {
+        "held": variables.fixed,
+        "potentials": variables.sides,
+        "seed": job.settings.seed,
     }
-    groups = {name: job.label.draws(posterior.chains, v) for name, v in arrays.items() if v}
-    if posterior.scales is not None:
-        name = "prior_scale_" if "prior_scale" in groups["posterior"].variables else "prior_scale"
-        scales = posterior.scales.reshape(posterior.chains, -1)
-        groups["posterior"][name] = ("chain", "draw"), scales
-    if seen.statistic:
-        columns = {"realized": seen.realized, "replicated": seen.replicated}
-        by_draw = table(columns, sample=np.arange(posterior.count))
-        groups["discrepancy"] = by_draw.assign_attrs(statistic=seen.statistic)
-    error = seen.tails.std() / np.sqrt(posterior.diagnostics["ess"] or 1)
-    return groups, {"model_p_value": float(seen.tails.mean()), "model_p_value_mcse": float(error)}
+    try:
+        default = read(reading.graph, "normal", **options)
+    except ModelError:
+        return reading
+    return default if default.graph.free.keys() == reading.graph.free.keys() else reading
+
+
+def _is_stranded(job: Job, default: Reading) -> bool:
+    """Whether the start leads to a clearly worse basin, which a prior centred there would share."""
+    if default is job.reading or not job.reading.roles.curved:
+        return False
+    own, best = (each.marginal_fit.state.data_loglik for each in (job.reading, default))
+    return bool(best > own + MARGIN)

@@ -7,8 +7,8 @@ from pm_earlystop.core.checks.verdicts import judge
 
 
 def bowls(best, floor):
-    """A row for each draw: a parabola over eleven iterates, least at that draw's ``best``."""
-    return floor + (np.arange(11) - np.asarray(best)[:, None]) ** 2.0
+    """A row a draw: a parabola, least at its ``best``, at eleven iterates and at their mean."""
+    return floor + (np.r_[:11, np.mean(best)] - np.asarray(best)[:, None]) ** 2.0
 
 
 @pytest.mark.parametrize(("stop", "verdict"), [(1, "early"), (5, "ok"), (9, "late")])
@@ -25,10 +25,18 @@ def test_the_best_possible_stop_is_ok_though_each_draw_has_a_better_one():
     assert (judgement.regret, judgement.verdict) == (1, "ok")
 
 
-def test_a_stop_that_is_poor_under_few_draws_is_ok():
-    judgement = judge(bowls([2] * 84 + [10] * 36, floor=1), 2, 120)
+@pytest.mark.parametrize(("nats", "verdict"), [(0.3, "ok"), (1, "early")])
+def test_a_stop_that_is_poor_under_few_draws_is_ok_unless_that_costs_much(nats, verdict):
+    judgement = judge(nats * bowls([2] * 84 + [10] * 36, floor=1), 2, 120)
     assert judgement.regret > 1.3
-    assert (judgement.share_poor, judgement.verdict) == (0.3, "ok")
+    assert (judgement.share_poor, judgement.verdict) == (0.3, verdict)
+
+
+@pytest.mark.parametrize(("floor", "verdict"), [(4, "ok"), (12, "off_path")])
+def test_the_best_stop_is_off_the_path_only_if_it_loses_many_nats(floor, verdict):
+    losses = bowls([5] * 120, floor)
+    losses[:, -1] = 1
+    assert judge(losses, 5, 120)[-2:] == (floor, verdict)
 
 
 def test_the_regrets_error_is_its_spread_over_repeats():

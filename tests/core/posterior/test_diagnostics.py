@@ -1,40 +1,41 @@
 """Diagnostics pass good draws and fail bad ones."""
 
-from types import SimpleNamespace
-
+import arviz as az
 import numpy as np
 import pytest
-from arrays import blurred
+import xarray as xr
 from scipy import stats
 
-from pm_earlystop.core.posterior.entropy import EntropyChains
-from pm_earlystop.core.posterior.hamiltonian import Hamiltonian
-from pm_earlystop.core.posterior.route import Request
-from pm_earlystop.core.posterior.weights import describe, smoothed
+from pm_earlystop.core.posterior.draws import Chains, mixing
+from pm_earlystop.core.posterior.weights import describe, most_pareto_k, smoothed
+
+FAULTS = {
+    "one chain apart": lambda x: x + np.eye(4, 1),
+    "one chain wider": lambda x: x * [[4], [1], [1], [1]],
+    "a slow drift": lambda x: np.cumsum(x, axis=1),
+}
 
 
-def image_draws():
-    problem = blurred([12, 30, 8, 20, 15, 4], 0.8 * np.eye(6) + 0.2 * np.eye(6, k=1), 15)
-    target = SimpleNamespace(problem=problem, natural=lambda draws: {"x": draws.positions})
-    return EntropyChains().draw(
-        target, Request(1600, np.random.default_rng(0), lambda count: None, True)
-    )
+@pytest.mark.parametrize("fault", FAULTS)
+def test_r_hat_and_ess_are_those_of_the_one_bad_element_among_thousands(fault):
+    draws = np.random.default_rng(0).normal(size=(4, 200, 3000))
+    draws[..., 1234] = FAULTS[fault](draws[..., 1234])
+    bad, seen = xr.Dataset({"x": (("chain", "draw"), draws[..., 1234])}), mixing(draws)
+    assert seen["r_hat"] == pytest.approx(az.rhat(bad)["x"].item())
+    assert seen["ess"] <= az.ess(bad)["x"].item() * (1 + 1e-9)
 
 
-def test_an_images_chains_pass_only_if_they_mix(monkeypatch):
-    assert image_draws().failure is None
-    move = Hamiltonian.transition
+def test_divergences_among_the_draws_that_are_dropped_still_count():
+    draws = {"x": np.random.default_rng(0).normal(size=(4, 1000))}
+    diverging = np.broadcast_to(np.arange(1000) % 50 == 1, (4, 1000))
+    assert "80 divergent" in Chains(draws, {"diverging": diverging}, {}).thinned("", 800).failure
 
-    def tethered(self, adapt):
-        """Each chain stays near where its warm-up ended."""
-        self.anchor = self.points.copy() if adapt else self.anchor
-        move(self, adapt)
-        if not adapt:
-            self.points = self.anchor + 0.1 * (self.points - self.anchor)
-            self.refresh()
 
-    monkeypatch.setattr(Hamiltonian, "transition", tethered)
-    assert "R-hat" in image_draws().failure
+def test_bounded_weights_pass_with_their_pareto_k_as_estimated():
+    levels = (np.arange(1000) + 0.5) / 1000
+    weights, pareto_k = smoothed(np.log1p(1e-4 * stats.genpareto.ppf(levels, 0.9)))
+    assert pareto_k == pytest.approx(0.9, abs=0.1)
+    assert most_pareto_k(weights) > pareto_k
 
 
 def test_weights_turn_one_normal_into_another():

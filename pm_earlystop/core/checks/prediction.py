@@ -1,0 +1,44 @@
+"""How well a posterior predicts rows that it has not seen."""
+
+import warnings
+
+import numpy as np
+from scipy import special
+
+from ..families.base import LEAST_LEFT
+from ..linalg.matrices import Array
+from ..linalg.spectrum import ridge_gain
+from ..posterior.draws import MOST_PARETO_K, array_stats
+from ..problem.state import State
+
+_TAME = 0.1  # Log weights of a smaller variance need no smoothing.
+_MOST_DOUBTFUL = 0.05  # The share of rows that may have too high a Pareto k.
+
+
+def elpd_by_laplace(mode: State, variance: float) -> Array:
+    """Each row's log predictive density when left out. It is exact on a Gaussian linear model."""
+    parts, terms = mode.likelihood.split(mode.eta), []
+    for (block, eta), own in zip(parts, mode.row_variances(ridge_gain(variance)), strict=True):
+        family, weight = block.family, block.family.weight(eta)
+        fall = family.score(block.y, eta) * (eta - family.leave_out(block.y, eta, own))
+        kept = (
+            np.linalg.det(np.eye(block.width) - own @ weight) if family.shape else 1 - own * weight
+        )
+        loss = fall.reshape(block.rows, -1).sum(axis=1) - np.log(np.maximum(kept, LEAST_LEFT))
+        terms.append(family.log_density(block.y, eta) - loss / 2)
+    return np.concatenate(terms)
+
+
+def elpd_by_weights(pointwise: Array) -> Array | None:
+    """The same from the log-likelihoods of draws, in rows, unless Pareto k forbids."""
+    log_weights, pareto_k = special.log_softmax(-pointwise, axis=0), np.zeros(0)
+    if (wild := pointwise.var(axis=0) > _TAME).any():
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                smoothed, pareto_k = array_stats().psislw(pointwise.T[wild])
+        except ValueError:
+            return None  # Draws that repeat can leave a row no tail to smooth.
+        log_weights[:, wild] = smoothed.T
+    if np.sum(pareto_k > MOST_PARETO_K) > _MOST_DOUBTFUL * wild.size:
+        return None
+    return np.asarray(special.logsumexp(pointwise + log_weights, axis=0))

@@ -1,0 +1,70 @@
+"""Verdicts on a job's stops: a posterior's, unless it fails or the data contradict it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from ...core.checks import verdicts
+from ...core.checks.risk import Risk, estimate_risk
+from ...core.checks.verdicts import Judgement, unjudgeable
+from ...core.levels import BAND
+from ...core.linalg.matrices import Array
+from ...core.path.driver import Path
+from ...core.posterior.draws import Posterior
+from ...model.posteriors.losses import distances_of, losses_of, obstacle_to_judging
+from ...model.priors.frame import rows_of
+from ...model.priors.prior import Values
+from ...results.labels import table
+from .job import Job
+from .posteriors import has_reference
+
+_MOST_JUDGED = 300  # Iterates: more than a plot can show.
+_NO_PRIOR = "no prior of ours suits pixels or cells well enough to judge them"
+_CONTRADICTED = "the data find an iterate good that the posterior takes to be poor"
+
+
+class Judged(NamedTuple):
+    """One judgement a stop."""
+
+    judgements: list[Judgement]
+    attrs: dict[str, Any]
+    curve: xr.Dataset | None = None
+
+
+def judged(
+    job: Job, path: Path, judge: Posterior | None, truth: Values | None, rng: np.random.Generator
+) -> Judged:
+    reading, unknown = job.reading, [Judgement()] * len(path.stops)
+    if obstacle := unjudgeable(job.problem.likelihood):
+        return Judged(unknown, {"message": obstacle})
+    iterates = path.thinned(_MOST_JUDGED)
+    numbers = [int(each.iteration) for each in iterates]
+    columns = [numbers.index(stop.iteration) for stop in path.stops.values()]
+    distances = distances_of(reading, iterates, rng)
+    risk = estimate_risk(job.problem, job.settings.method, path, iterates, distances, rng)
+    reason, known = obstacle_to_judging(reading), {}
+    if truth is not None and not reason:
+        known["true"] = losses_of(reading, iterates, [truth], rng)[0, :-1]
+    attrs: dict[str, Any] = {"checked_against": risk.name if risk else "nothing"}
+    if judge is not None and not reason:
+        losses = losses_of(reading, iterates, list(rows_of(judge.values)), rng)
+        ess, reason = verdicts.soundness(judge, losses)
+        reason = reason or _objection(risk, losses[:, :-1])
+        if not reason:
+            curve = table(verdicts.error_curve(losses[:, :-1]) | known, iteration=numbers)
+            judgements = [verdicts.judge(losses, column, ess) for column in columns]
+            return Judged(judgements, attrs, curve.assign_attrs(probability=BAND))
+    reason = reason or ("no posterior could be drawn" if has_reference(job) else _NO_PRIOR)
+    if risk is None:
+        return Judged(unknown, {"message": f"No posterior can judge: {reason}. Pass posterior=."})
+    curve = table({"excess": risk.excess, "excess_se": risk.errors} | known, iteration=numbers)
+    attrs |= {"judge": risk.name, "reason": reason, "dispersion": risk.dispersion}
+    return Judged([verdicts.judge_by_risk(risk, column) for column in columns], attrs, curve)
+
+
+def _objection(risk: Risk | None, losses: Array) -> str | None:
+    """What the data have against a posterior with those ``losses``."""
+    if risk is not None and risk.is_misfit:
+        return f"the data vary {risk.dispersion:.2g} times as much as the model allows"
+    return _CONTRADICTED if risk and verdicts.contradicts(risk, losses) else None

@@ -1,0 +1,65 @@
+"""Which predicts better by leave-one-out: the prior as written, or the one that a stop implies."""
+
+from typing import Any
+
+import numpy as np
+
+from ...core.checks.prediction import elpd_by_laplace, elpd_by_weights
+from ...core.linalg.matrices import Array, evenly_spaced
+from ...core.modes.newton import laplace
+from ...core.posterior.draws import Posterior
+from ...core.problem.curvature import Eigen
+from ...core.problem.state import State
+from ...model.posteriors.targets import is_standard
+from ...model.priors.frame import rows_of
+from .job import Job
+
+_LEAST_ROWS, _MOST_SMOOTHED = 10, 2000  # For a standard error, and for smoothing to take a second.
+_MEDIAN_DRAWS = 100  # They give a median to an eighth of an sd.
+
+
+def compared(
+    job: Job, stop: State, scale: float, own: Posterior | None, pointwise: list[Array]
+) -> dict[str, Any]:
+    """Both elpds and the error of their difference, or nothing where rows cannot be left out."""
+    problem, likelihood = job.problem, job.problem.likelihood
+    usable = isinstance(stop.curvature, Eigen) and stop.curvature.has_rows and np.isfinite(scale)
+    usable &= problem.geometry.name == "normal" and all(
+        b.family.calibrated for b in likelihood.blocks
+    )
+    if (
+        own is None
+        or own.failure
+        or not usable
+        or likelihood.is_joint
+        or likelihood.rows < _LEAST_ROWS
+    ):
+        return {}
+    mode = problem.geometry.mode(problem, stop, scale**2)[0] if scale else problem.start
+    implied, rows = elpd_by_laplace(mode, np.float64(scale) ** 2), np.arange(likelihood.rows)
+    written: Array | None = None
+    if all(is_standard(job.reading, name) for name in job.reading.roles.shrunk):
+        written = _under_normal_priors(job, own)
+    elif pointwise:
+        rows = evenly_spaced(rows.size, min(rows.size, _MOST_SMOOTHED))
+        written = elpd_by_weights(np.hstack(pointwise)[:, rows])
+    if written is None or not np.isfinite(gaps := written - implied[rows]).all():
+        return {}
+    return {
+        "elpd_implied": implied.sum(),
+        "elpd_written": implied.sum() + likelihood.rows * gaps.mean(),
+        "elpd_difference_se": likelihood.rows * gaps.std() / np.sqrt(rows.size),
+    }
+
+
+def _under_normal_priors(job: Job, own: Posterior) -> Array:
+    """With the held values at their posterior medians, which may be far from the fit's."""
+    reading = job.reading
+    held = np.median(
+        [reading.coordinates.held_vector(row) for row in rows_of(own.spaced(_MEDIAN_DRAWS))], 0
+    )
+    problem = reading.problems.plain.problem(held) if held.size else reading.plain_problem
+    if reading.problems.noise_only and not reading.problems.exempt:
+        problem = reading.problem.with_outcomes(problem.likelihood)
+        return elpd_by_laplace(problem.mode(1.0), 1.0)
+    return elpd_by_laplace(laplace(problem, np.ones(problem.predictor.n_shrunk)).state, 1.0)
