@@ -42,16 +42,16 @@ found = []
 for suffix, (kind, dt) in zip(("", "_binary", "_counts"), studies.items(), strict=True):
     pes.report(dt, out.report(suffix), title=f"The chi-squared rule on {kind} outcomes")
     textbook, default = (pes.summary(dt).loc[rule] for rule in ("chi2", "chi2_adjusted"))
-    outcome = f"has regret {textbook['regret']:.2f}" if textbook["reached"] else "never fires"
+    outcome = f"loses {textbook['excess']:.1f} nats" if textbook["reached"] else "never fires"
     found.append(
-        f"On {kind} outcomes the textbook rule {outcome}, and the default has regret "
-        f"{default['regret']:.2f}."
+        f"On {kind} outcomes the textbook rule {outcome}, and the default loses "
+        f"{default['excess']:.1f}."
     )
 counts = studies["overdispersed"]
 out.conclude(
     pes.plot_calibration(calibration),
     *found,
     f"The counts vary {counts.attrs['dispersion']:.0f} times more than a Poisson allows (model "
-    f"p-value {counts['checks'].attrs['model_p_value']:.2f}), so that posterior is a poor judge.",
+    f"p-value {counts['checks'].attrs['model_p_value']:.2f}), so their residuals judge them.",
     f"Even on Gaussian data the rule is {pes.summary(calibration).loc['chi2', 'diagnosis']}.",
 )

@@ -33,6 +33,7 @@ def error(image):
     return np.sqrt(np.mean((np.asarray(image) - truth) ** 2, axis=(-2, -1)))
 
 
+verdicts = pes.summary(dt)
 out.conclude(
     pes.plot_images(dt),
     f"The root mean squared error is {error(counts):.1f} for the raw counts, "
@@ -40,6 +41,6 @@ out.conclude(
     f"{error(dt['iterates']['sky']).min():.1f} at its best iterate and "
     f"{error(limit['estimate']['sky']):.1f} after 2,000.",
     f"Maximum entropy at chi-squared = n has {error(entropy['map_estimates']['sky'][0]):.1f}.",
-    f"That level is below {(dt['discrepancy']['realized'] > counts.size).mean():.0%} of the "
-    "posterior's realised discrepancies.",
+    f"Thinned counts put the default stop {verdicts.loc['chi2_adjusted', 'excess']:.0f} nats above "
+    f"the best iterate, and the textbook rule's {verdicts.loc['chi2', 'excess']:.0f}.",
 )

@@ -60,11 +60,13 @@ def _parser() -> argparse.ArgumentParser:
     add = study.add_argument
     add("source", metavar="MODEL.py", type=Path, help="a file that defines `model`, run as Python")
     add("--shrink", action="append", metavar="NAME", help="a variable to shrink; may be repeated")
+    add("--focus", action="append", metavar="NAME", help="what the study is about; may be repeated")
+    add("--free", action=argparse.BooleanOptionalAction, help="free clear effects from the scale")
     by_name: Any = {"action": "append", "type": _assignment, "metavar": "NAME=VALUE"}
     add("--start", **by_name, help="where a variable starts; may be repeated")
     add("--held", **by_name, help="a value to hold a variable at; may be repeated")
     add("--potentials", choices=["likelihood", "prior"], help="which side Potentials belong to")
-    add("--posterior", choices=["exact", "laplace", "nuts"], help="the reference posterior's route")
+    add("--posterior", choices=["exact", "laplace", "nuts"], help="how to draw from the posteriors")
     for each in (demo, study, report):
         words = "write the report" + ("; by default SAVED.html" if each is report else "")
         each.add_argument("--output", "-o", type=Path, metavar="FILE.html", help=words)
@@ -119,9 +121,9 @@ def _run(arguments: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
         dt = pes.load(arguments.source)
     else:
         given = vars(arguments).get
-        names = ("method", "stop", "max_iter", "shrink", "potentials", "posterior")
+        names = ("method", "stop", "max_iter", "shrink", "focus", "free", "potentials", "posterior")
         options: Any = {name: given(name) for name in names}
-        options |= {name: given(name) and dict(given(name)) for name in ("start", "held")}
+        options |= {name: dict(given(name) or ()) or None for name in ("start", "held")}
         model = _load_model(source) if source else pes.datasets.diabetes_model()
         dt = pes.study(model, random_seed=given("seed"), progressbar=not given("quiet"), **options)
         if arguments.command == "demo":
@@ -145,11 +147,11 @@ def _show(dt: Any, extra: dict[str, Any], as_json: bool) -> None:
     print(textwrap.fill(" ".join(sentences), _WIDTH), end="\n\n")
     reference = table.get("reference")
     unshown = ["reference", "regret_mcse", "p_value_mcse", "reached"]
-    table = table.drop(columns=unshown, errors="ignore")
+    table = table.drop(columns=unshown, errors="ignore").dropna(axis=1, how="all")
     table = table.drop(columns="diagnosis") if "verdict" in table else table
     print(table.to_string(float_format="{:.3g}".format, index_names=False))
     if reference is not None:
-        print(f"\nReference posterior: {reference.iloc[0]}")
+        print(f"\nVerdicts from: {reference.iloc[0]}")
     if "held_out_rmse" in extra:
         print("\nRoot mean squared error on the 221 held-out patients:")
         for name, error in extra["held_out_rmse"].items():

@@ -16,12 +16,10 @@ import xarray as xr
 
 from ..results import tree
 from ..results.findings import findings
-from ..results.labels import element_labels
-from ..results.summary import TABLES, reference_line, summary
+from ..results.summary import TABLES, reference_line, route_line, summary
 from .figures import figures
 
 _MOST_ROWS, _LONGEST_CELL = 40, 400  # A page of a table, and a paragraph.
-_ELEMENTS_EACH, _MOST_ELEMENTS = 6, 12  # Of the posterior's table, which only shows the mixing.
 _LOO_ROWS, _LOO_DRAWS = range(3, 2001), 100  # PSIS is quick on so few rows, and needs these draws.
 
 
@@ -61,7 +59,7 @@ def report(
     'study.html'
     """
     tree.require(dt)
-    target = tree.check_writable(path)
+    dt, target = tree.upgraded(dt), tree.check_writable(path)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -69,6 +67,7 @@ def report(
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    own = dt["posterior"].attrs if "posterior" in dt.children else {}
     page = environment.get_template("report.html.jinja").render(
         title=title,
         findings=findings(dt),
@@ -77,6 +76,7 @@ def report(
         attrs=dt.attrs,
         groups={name: group.attrs for name, group in dt.children.items()},
         reference=reference_line(dt["checks"]) if "checks" in dt.children else "",
+        own=route_line(own["route"], own) if "route" in own else "",
         loo=_loo(dt),
     )
     with tree.replacing(target) as scratch:
@@ -112,6 +112,10 @@ def _tables(dt: xr.DataTree) -> dict[str, Table]:
         frames.pop("map_stats", None)
         unshown = ["reference", "reached", "regret_mcse", "p_value_mcse", "verdict"]
         frames["stops"] = frames["stops"].drop(columns=unshown, errors="ignore")
+        if "roles" in frames and "residuals" not in dt.children:
+            frames["estimates"] = summary(dt, kind="estimates")
+    if "priors" in frames:
+        frames["priors"] = frames["priors"][["role", "written", "implied"]]
     if "calibration" in frames:
         shown = ["reached", "iteration", "regret", "regret_90%", "prior_scale", "diagnosis"]
         frames["calibration"] = frames["calibration"][shown]
@@ -119,8 +123,6 @@ def _tables(dt: xr.DataTree) -> dict[str, Table]:
         frame = frames["sensitivity"][["mean", "lower", "upper", "diagnosis"]]
         robust = frame["diagnosis"].str.startswith("robust")
         frames["sensitivity"] = pd.concat([frame[~robust], frame[robust]])
-    if "posterior" in dt.children:
-        frames["posterior"] = _posterior_table(dt)
     settings = {"seed": str(dt.attrs["seed"])}
     settings |= {k: json.dumps(v, ensure_ascii=False) for k, v in tree.settings_of(dt).items()}
     for name, group in dt.children.items():
@@ -128,29 +130,7 @@ def _tables(dt: xr.DataTree) -> dict[str, Table]:
             settings[name] = f"seed {group.attrs['seed']}, {group.attrs['settings']}"
     settings["versions"] = ", ".join(map(" ".join, json.loads(dt.attrs["versions"]).items()))
     frames["settings"] = pd.Series(settings, name="value").rename_axis("setting").to_frame()
-    return {kind: _table(frame) for kind, frame in frames.items()}
-
-
-def _posterior_table(dt: xr.DataTree) -> pd.DataFrame:
-    """ArviZ's summary of a few elements: the scalars first, and R-hat only for Markov chains."""
-    posterior, columns = dt["posterior"].to_dataset(), dict[str, Any]()
-    free = {*dt["roles"]["variable"].to_numpy(), "prior_scale"}
-    for name in sorted(free & set(posterior.data_vars), key=lambda n: (posterior[n].size, n)):
-        part = posterior[name].isel(
-            {dim: slice(_ELEMENTS_EACH) for dim in posterior[name].dims[2:]}
-        )
-        flat = part.to_numpy().reshape(*part.shape[:2], -1)
-        for i, label in enumerate(element_labels(part, ["chain", "draw"])[:_ELEMENTS_EACH]):
-            if len(columns) < _MOST_ELEMENTS and np.ptp(flat[..., i]) > 0:
-                columns[label] = flat[..., i]
-    if not columns:
-        return pd.DataFrame()
-    draws = xr.Dataset({"value": (("element", "chain", "draw"), list(columns.values()))})
-    chains = dt["checks"].attrs["reference"] in ("nuts", "hmc", "user")
-    with warnings.catch_warnings(action="ignore"):
-        frame = arviz_stats.summary(draws, kind="all" if chains else "stats", round_to="none")
-    frame.index = pd.Index(list(columns), name="variable")
-    return frame.drop(columns=["mcse_sd", "ess_tail"], errors="ignore").astype(float)
+    return {kind: _table(frame.dropna(axis=1, how="all")) for kind, frame in frames.items()}
 
 
 def _loo(dt: xr.DataTree) -> dict[str, Any] | None:

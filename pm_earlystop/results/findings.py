@@ -3,17 +3,18 @@
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from ..core.levels import TOLERATED
+from . import effects
 from .summary import summary
-from .tree import require
+from .tree import require, upgraded
 
 _CLOSE = 0.35  # Posterior sds. Such a gap is hard to see in a plot of intervals.
 _OVERDISPERSED = 1.5  # Less may be chance, in a small data set.
 _SHOWN_AS_ONE = 1.005  # A smaller regret would be printed as 1.00.
 _TAIL = 0.025  # Of the realised discrepancy's p-value: a two-sided test at 5%.
-_NAMED = 4  # Quantities in one sentence.
 
 
 def findings(dt: xr.DataTree) -> list[str]:
@@ -26,9 +27,10 @@ def findings(dt: xr.DataTree) -> list[str]:
     'The rule chi2_adjusted stops the fit a'
     """
     require(dt)
+    dt = upgraded(dt)
     partial = "This result is partial: some of the work was interrupted or failed."
     sentences = [partial] if dt.attrs.get("partial") else []
-    for group, describe in _BY_GROUP.items():
+    for group, describe in _BY_GROUP:
         if group in dt.children:
             sentences += describe(dt)
     return [*sentences, dt.attrs["notes"]] if dt.attrs.get("notes") else sentences
@@ -41,6 +43,8 @@ def _stop(dt: xr.DataTree) -> Iterator[str]:
         yield dt.attrs["message"]
     elif status == "stopped_at_start":
         yield f"The rule {rule} stops at the start: by its measure the data give no reason to go."
+    elif status == "stopped" and iteration == 0:
+        yield f"The rule {rule} leaves all that shares the common scale at its start."
     elif status == "converged":
         yield f"The fit converged at iteration {iteration:,}."
     else:
@@ -69,8 +73,8 @@ def _stop(dt: xr.DataTree) -> Iterator[str]:
     if dt.attrs.get("dispersion", 1) > _OVERDISPERSED:
         yield (
             f"The counts vary {dt.attrs['dispersion']:.1f} times more than their distribution "
-            "allows. The default rule allows for that, but the posterior does not, so its "
-            "verdicts lean towards 'early'."
+            "allows. The default rule and the verdicts allow for that, but your model's intervals "
+            "do not."
         )
 
 
@@ -79,28 +83,56 @@ def _checks(dt: xr.DataTree) -> Iterator[str]:
     if "message" in attrs:
         yield f"There are no verdicts. {attrs['message']}"
         return
+    if "reason" in attrs:
+        yield f"The verdicts come from {attrs['judge']}, with no band or regret: {attrs['reason']}."
     chosen = dt.attrs["rule"]
     textbook = next((name for name in ("chi2", "deviance") if name in table.index), chosen)
     for rule in dict.fromkeys([chosen, textbook]):
-        row, name, cost = table.loc[rule], "this stop", "the least on the path"
+        row, name = table.loc[rule], "this stop"
         if rule != chosen:
             name = f"the textbook {rule} rule, which stops at iteration {row['iteration']:,}"
-        if row["regret"] > _SHOWN_AS_ONE:
-            cost = f"{row['regret']:.2f} times {cost}, {row['excess']:.2g} nats more"
-        cost = f"its expected error is {cost}"
-        if row["verdict"] == "ok" and row["regret"] > TOLERATED:
-            yield f"The posterior is too uncertain to fault {name}, though {cost}."
-        elif row["verdict"] == "ok":
-            yield f"The posterior finds no fault with {name}: {cost}."
-        elif row["verdict"] != "not_reached":
-            yield f"The posterior disagrees with {name}: it is too {row['verdict']}, and {cost}."
-        elif rule != chosen:
-            yield f"The textbook {rule} rule {row['diagnosis']}."
+        if row["verdict"] == "not_reached":
+            yield from [f"The textbook {rule} rule {row['diagnosis']}."] * (rule != chosen)
+        elif row["verdict"] != "off_path":
+            yield _by_risk(row, name) if "reason" in attrs else _by_posterior(row, name)
+    if "path_regret" in table and (off := table[table["verdict"] == "off_path"]).size:
+        yield (
+            f"No iteration is good: the best has {off['path_regret'].iloc[0]:.1f} times the error "
+            "of the posterior's own prediction. Try another start, or use the posterior."
+        )
+
+
+def _by_posterior(row: pd.Series, name: str) -> str:
+    cost = "the least on the path"
+    if row["regret"] > _SHOWN_AS_ONE:
+        cost = f"{row['regret']:.2f} times {cost}, {row['excess']:.2g} nats more"
+    cost = f"its expected error is {cost}"
+    if row["verdict"] != "ok":
+        return f"The posterior disagrees with {name}: it is too {row['verdict']}, and {cost}."
+    if row["regret"] > TOLERATED:
+        return f"The posterior is too uncertain to fault {name}, though {cost}."
+    return f"The posterior finds no fault with {name}: {cost}."
+
+
+def _by_risk(row: pd.Series, name: str) -> str:
+    cost = "the least on the path"
+    if row["excess"] > 0:
+        cost = f"{row['excess']:,.1f} ± {row['excess_se']:,.1f} nats above {cost}"
+    if row["verdict"] == "ok":
+        return f"They find no fault with {name}: its estimated error is {cost}."
+    return f"They disagree with {name}: it is too {row['verdict']}, with an error {cost}."
+
+
+def _model(dt: xr.DataTree) -> Iterator[str]:
+    attrs = dt["checks"].attrs
+    yield from effects.against_posterior(dt)
     p_value = attrs["model_p_value"]
     if attrs["model_p_value_informative"] and min(p_value, 1 - p_value) < _TAIL:
         amount = "more" if p_value < 0.5 else "less"
         misfit = f"The data scatter {amount} than the model expects (p = {p_value:.3f})"
         yield f"{misfit}, so check the noise model."
+    if attrs.get("skipped"):
+        yield attrs["skipped"]
 
 
 def _modes(dt: xr.DataTree) -> Iterator[str]:
@@ -137,8 +169,7 @@ def _sensitivity(dt: xr.DataTree) -> Iterator[str]:
     elif moved.empty:
         yield "No quantity studied is sensitive to the prior."
     else:
-        more = f" and {moved.size - _NAMED} more" if moved.size > _NAMED else ""
-        names = ", ".join(moved[:_NAMED]) + more
+        names = effects.listed(list(moved))
         yield f"Sensitive to the prior: {names} ({moved.size} of {diagnoses.size} quantities)."
 
 
@@ -156,12 +187,15 @@ def _stream(dt: xr.DataTree) -> Iterator[str]:
         )
 
 
-_BY_GROUP = {
-    "stream": _stream,
-    "stops": _stop,
-    "checks": _checks,
-    "map_stats": _modes,
-    "calibration": _calibration,
-    "sensitivity": _sensitivity,
-    "learning_curve": _learning_curve,
-}
+_BY_GROUP = (
+    ("estimate", effects.focus),
+    ("stream", _stream),
+    ("stops", _stop),
+    ("stops", effects.implied_priors),
+    ("checks", _checks),
+    ("checks", _model),
+    ("map_stats", _modes),
+    ("calibration", _calibration),
+    ("sensitivity", _sensitivity),
+    ("learning_curve", _learning_curve),
+)

@@ -1,6 +1,7 @@
 """A result as one table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,8 +9,9 @@ import xarray as xr
 
 from ..core.errors import ModelError
 from ..core.levels import BAND_LEVELS
+from .estimates import estimates
 from .labels import frame_of
-from .tree import require
+from .tree import require, upgraded
 
 _ROUNDING = 1e-9  # Of a scale.
 _STREAM_ROWS = 10  # Enough to show a trend.
@@ -17,7 +19,8 @@ _VERDICTS = {
     "ok": "not shown to be wrong",
     "early": "stops too early: going on would lower the error",
     "late": "stops too late: it has begun to fit noise",
-    "unknown": "no verdict: the reference posterior cannot support one",
+    "off_path": "no iteration is good: the path passes far from the best fit",
+    "unknown": "no verdict: neither a posterior nor the data can support one",
 }
 
 
@@ -31,6 +34,9 @@ def summary(dt: xr.DataTree, *, kind: str | None = None) -> pd.DataFrame:
     kind : str, optional
         Which table: ``"stops"``, ``"calibration"``, ``"sensitivity"``, ``"learning_curve"``,
         ``"stream"``, ``"map_stats"`` or ``"roles"``. By default the first of these that ``dt`` has.
+        ``"estimates"`` sets each element's estimate beside its posterior under your model, with
+        their ``gap`` in sds. ``"priors"`` sets each prior as written beside the one that the
+        stop amounts to, in the variable's own units.
 
     Returns
     -------
@@ -49,8 +55,8 @@ def summary(dt: xr.DataTree, *, kind: str | None = None) -> pd.DataFrame:
         kind = next((name for name in TABLES if name in dt.children), "stops")
     if kind not in TABLES:
         raise ModelError(f"kind must be one of {list(TABLES)}, not {kind!r}.")
-    require(dt, kind)
-    frame = TABLES[kind](dt)
+    require(dt, "estimate" if kind == "estimates" else kind)
+    frame = TABLES[kind](upgraded(dt))
     frame.attrs = {"status": dt.attrs["status"]}
     if kind == "stops" and "checks" in dt.children:
         frame.attrs |= {key: np.asarray(v).tolist() for key, v in dt["checks"].attrs.items()}
@@ -58,14 +64,21 @@ def summary(dt: xr.DataTree, *, kind: str | None = None) -> pd.DataFrame:
 
 
 def reference_line(checks: xr.DataTree | xr.Dataset) -> str:
-    """Where the reference posterior came from, with the diagnostics that suit it."""
+    """What gave the verdicts: an estimate of risk, or draws with their diagnostics."""
     attrs = checks.attrs
+    if "reason" in attrs or "reference" not in attrs:
+        return str(attrs["judge"]) if "reason" in attrs else "none"
+    return route_line(attrs["reference"], attrs)
+
+
+def route_line(route: str, attrs: Mapping[str, Any]) -> str:
     routes = {"exact": "exact draws", "laplace": "weighted Laplace", "nuts": "NUTS"}
-    routes |= {"hmc": "Hamiltonian Monte Carlo", "user": "your posterior"}
+    routes |= {"hmc": "Hamiltonian Monte Carlo", "user": "your draws"}
+    routes["reweighted"] = "your model's draws, reweighted"
     formats = {"pareto_k": "k {:.2f}", "r_hat": "R-hat {:.2f}", "ess": "ESS {:.0f}"}
     formats["divergences"] = "{:.0f} divergences"
     seen = ", ".join(form.format(attrs[key]) for key, form in formats.items() if key in attrs)
-    return f"{routes.get(attrs['reference'], attrs['reference'])} ({seen})"
+    return f"{routes.get(route, route)} ({seen})"
 
 
 def _stops(dt: xr.DataTree) -> pd.DataFrame:
@@ -82,6 +95,7 @@ def _stops(dt: xr.DataTree) -> pd.DataFrame:
     words = pd.Series("not checked against a posterior", frame.index)
     if "checks" in dt.children:
         shown = ["regret", "regret_mcse", "excess", "p_value", "p_value_mcse", "verdict"]
+        shown[3:3] = [name for name in ("excess_se", "path_regret") if name in dt["checks"]]
         frame = frame.join(dt["checks"].to_dataset()[shown].to_dataframe())
         words = frame["verdict"].map(_VERDICTS)
     words = words.where(frame["iteration"] > 0, "stops at the start; " + words)
@@ -151,4 +165,6 @@ TABLES: dict[str, Callable[[xr.DataTree], pd.DataFrame]] = {
     "stream": _stream,
     "map_stats": lambda dt: frame_of(dt["map_stats"]),
     "roles": lambda dt: frame_of(dt["roles"]),
+    "estimates": estimates,
+    "priors": lambda dt: frame_of(dt["roles"])[["role"]].join(frame_of(dt["priors"]), how="inner"),
 }
