@@ -2,12 +2,14 @@
 
 A gap is an estimate's distance from the posterior mean, in posterior standard deviations. The
 exit code is 1 if any fit fails, does not stop by its rule, or has a role that is not expected.
+With --study, so it is if a posterior disagrees with the long run.
 """
 
 import argparse
 import sys
 import time
 
+import arviz as az
 import numpy as np
 import xarray as xr
 
@@ -17,6 +19,9 @@ from . import CORPUS, Entry
 from .reference import reference
 
 COLUMNS = ("model", "status", "roles", "fit (s)", "nutpie (s)", "median gap", "largest gap")
+STUDY_COLUMNS = ("route", "medians", "widths")
+LEVELS = (0.055, 0.5, 0.945)
+TOLERANCE = 0.2
 
 
 def wrong_roles(entry: Entry, dt: xr.DataTree) -> list[str]:
@@ -27,10 +32,8 @@ def wrong_roles(entry: Entry, dt: xr.DataTree) -> list[str]:
         name, _, index = label.removesuffix("]").partition("[")
         labels = dt["estimate"][name][dt["estimate"][name].dims[0]].values if index else ()
         keys = [f"{name}[{labels[int(index)]}]"] if index else []
-        return next(
-            (roles[key] for key in (*keys, name, name.removesuffix("_offset")) if key in roles),
-            None,
-        )
+        keys += [name, name.removesuffix("_offset")]
+        return next((roles[key].replace("freed", "shrunk") for key in keys if key in roles), None)
 
     return [label for label, expected in entry.roles.items() if role(label) != expected]
 
@@ -41,6 +44,27 @@ def gaps(dt: xr.DataTree, draws: xr.Dataset) -> np.ndarray:
     names = [n for n in draws.data_vars if roles.get(n, "held") != "held" and "Intercept" not in n]
     pairs = ((dt["estimate"][name].to_numpy(), draws[name].to_numpy()) for name in names)
     return np.concatenate([np.abs((x - d.mean((0, 1))) / d.std((0, 1))).ravel() for x, d in pairs])
+
+
+def agreement(dt: xr.DataTree, draws: xr.Dataset) -> tuple[float, float]:
+    """The worst gap in medians, in sds, and in 89% widths, as a share, beyond Monte Carlo error.
+
+    That error is taken as three standard errors, from both sides' effective sample sizes.
+    """
+    own, worst = dt["posterior"].to_dataset(), np.zeros(2)
+    for name in (n for n in draws.data_vars if n in own and "Intercept" not in n):
+        ours, theirs = own[name].to_numpy(), draws[name].to_numpy()
+        low, median, high = np.swapaxes(
+            [np.quantile(x, LEVELS, (0, 1)) for x in (ours, theirs)], 0, 1
+        )
+        sizes = [az.ess(each[[name]])[name].to_numpy() for each in (own, draws)]
+        if dt["posterior"].attrs["route"] == "laplace":
+            sizes[0] = np.minimum(sizes[0], max(dt["posterior"].attrs["ess"], 100))
+        error = 3 * np.sqrt(1 / sizes[0] + 1 / sizes[1])
+        shift = np.abs(median[0] - median[1]) / theirs.std((0, 1)) - 1.25 * error
+        width = np.abs((high - low)[0] / (high - low)[1] - 1) - 0.9 * error
+        worst = np.fmax(worst, [np.nanmax(shift), np.nanmax(width)])
+    return round(float(worst[0]), 2), round(float(worst[1]), 2)
 
 
 def row(entry: Entry, study: bool) -> tuple[list[str], bool]:
@@ -54,15 +78,21 @@ def row(entry: Entry, study: bool) -> tuple[list[str], bool]:
     cells = [entry.name, status, "wrong: " + ", ".join(wrong) if wrong else "right"]
     cells += [f"{seconds:.2f}", f"{draws.attrs['sample_seconds']:.1f}"]
     cells += [f"{np.median(each):.2f}", f"{each.max():.1f}"]
-    return cells, dt.attrs["status"].startswith("stopped") and not wrong
+    passed = dt.attrs["status"].startswith("stopped") and not wrong
+    if study:
+        worst = agreement(dt, draws)
+        cells += [dt["posterior"].attrs["route"], *(f"{each:.2f}" for each in worst)]
+        passed &= max(worst) <= TOLERANCE
+    return cells, passed
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", choices=CORPUS, metavar="NAME")
-    parser.add_argument("--study", action="store_true", help="time the whole study, with verdicts")
+    parser.add_argument("--study", action="store_true", help="run the whole study")
     arguments, failed = parser.parse_args(), False
-    print("| " + " | ".join(COLUMNS) + " |\n" + "|---" * len(COLUMNS) + "|")
+    columns = COLUMNS + STUDY_COLUMNS * arguments.study
+    print("| " + " | ".join(columns) + " |\n" + "|---" * len(columns) + "|")
     for name in arguments.names or CORPUS:
         try:
             cells, passed = row(CORPUS[name], arguments.study)

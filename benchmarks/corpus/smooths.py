@@ -108,7 +108,7 @@ def cholera_bym2() -> pm.Model:
     corners = Delaunay(centres).simplices
     W[corners, np.roll(corners, 1, axis=1)] = 1
     W |= W.T
-    scaling = np.exp(np.log(np.diag(np.linalg.pinv(np.diag(W.sum(axis=1)) - W))).mean())
+    scaling = np.exp(np.log(np.diag(np.linalg.pinv(np.diag(W.sum(axis=1)) - W, 1e-10))).mean())
     with pm.Model(coords={"block": pd.RangeIndex(len(centres))}) as model:
         b0 = pm.Normal("b0", 0, 3)
         b_distance = pm.Normal("b_distance", 0, 1)
