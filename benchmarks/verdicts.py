@@ -74,12 +74,12 @@ def line(name, found):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", pes.StoppingWarning)
-    count, words, total = int((sys.argv[1:] or [100])[0]), sys.argv[2:], defaultdict(list)
+    count, words, total = int((sys.argv[1:] or [60])[0]), sys.argv[2:], defaultdict(list)
     print("| truth | poor stops flagged | good stops flagged | has a band | band covers |")
     print("|---|---|---|---|---|")
     for name, case in CASES.items():
         if all(word in name for word in words):
-            found = measure(*case, count=count // 4 if case[1] is truths.image else count)
+            found = measure(*case, count=count // 10 if case[1] is truths.image else count)
             print(line(name, found), flush=True)
             for key, values in found.items():
                 total[key] += values

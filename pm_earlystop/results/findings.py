@@ -95,10 +95,12 @@ def _checks(dt: xr.DataTree) -> Iterator[str]:
             yield from [f"The textbook {rule} rule {row['diagnosis']}."] * (rule != chosen)
         elif row["verdict"] != "off_path":
             yield _by_risk(row, name) if "reason" in attrs else _by_posterior(row, name)
-    if "path_regret" in table and (off := table[table["verdict"] == "off_path"]).size:
+    if (table["verdict"] == "off_path").any():
+        regret = table["path_regret"].iloc[0]
+        times = f"{regret:.1f} times" if np.isfinite(regret) else "over twice"
         yield (
-            f"No iteration is good: the best has {off['path_regret'].iloc[0]:.1f} times the error "
-            "of the posterior's own prediction. Try another start, or use the posterior."
+            f"No iteration is good: the best has {times} the error of the posterior's own "
+            "prediction. Try another start, or use the posterior."
         )
 
 

@@ -180,7 +180,7 @@ def _checked(
     attrs["judge"] = "posterior" if both.judge is both.own else "reference"
     if both.judge and both.judge is not both.own:
         groups["reference"] = reference_group(job, both.judge)
-        skipped += [] if job.problem.budget.refits else [_FIXED]
+        skipped += [_FIXED] * (both.judge.route == "laplace" and not job.problem.budget.refits)
     columns: dict[str, Any] = dict(
         zip(Judgement._fields, zip(*judgements, strict=True), strict=True)
     )

@@ -195,6 +195,13 @@ def test_many_groups_have_a_free_sd_and_what_was_skipped_is_said():
     assert dt["posterior"]["tau"].std() == pytest.approx(1.5 * np.sqrt(2 / 5000) / 2, rel=0.25)
 
 
+def test_a_route_that_serves_only_the_reference_is_still_accepted():
+    with pm.Model():
+        pm.Normal("y", X @ pm.StudentT("b", 4, mu=0, sigma=2, shape=3), 1.0, observed=Y - 1)
+        dt = pes.study(posterior="exact", **QUICK)
+    assert (dt["reference"].attrs["route"], dt["posterior"].attrs["route"]) == ("exact", "laplace")
+
+
 def test_an_improper_posterior_is_left_out_and_the_stop_still_judged():
     x = np.random.default_rng(0).normal(size=(40, 60))
     dt = pes.study(regression(x, Y, sd=None), **QUICK)

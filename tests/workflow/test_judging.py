@@ -65,11 +65,14 @@ def test_a_judge_in_the_wrong_units_is_overruled():
     assert sum(overruled) >= 4
 
 
-def test_a_stop_in_the_wrong_basin_is_off_the_path_and_the_posterior_is_not():
+@pytest.mark.parametrize("sigma", [None, 0.35])
+def test_a_stop_in_the_wrong_basin_is_off_the_path_and_the_posterior_is_not(sigma):
     t = np.random.default_rng(0).uniform(0, 12, 80)
     y = np.sin(2.3 * t) + 0.5 * np.cos(t**2)
     with pm.Model():
-        pm.Normal("y", pt.sin(pm.Normal("w", 1, 1) * t), pm.HalfNormal("sigma"), observed=y)
+        pm.Normal(
+            "y", pt.sin(pm.Normal("w", 1, 1) * t), sigma or pm.HalfNormal("sigma"), observed=y
+        )
         dt = pes.study(start={"w": 1.0}, **QUICK)
     assert abs(dt["estimate"]["w"] - 2.3) > 0.5
     assert dt["posterior"]["w"].mean() == pytest.approx(2.3, abs=0.03)

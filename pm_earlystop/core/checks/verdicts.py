@@ -99,20 +99,28 @@ def error_curve(losses: Array) -> dict[str, Array]:
     return {"mean": losses.mean(axis=0), "lower": lower, "upper": upper}
 
 
+def judge_path(losses: Array, dispersion: float = 1.0) -> tuple[float, bool]:
+    """The path's regret, and whether no iterate is good, from the ``losses`` that `judge` takes."""
+    mean = np.maximum(losses.mean(axis=0), TINY)
+    least, attainable = mean[:-1].min(), mean.min()
+    regret = least / attainable
+    return regret, regret > OFF_PATH and least - attainable > NOTABLE_EXCESS * max(dispersion, 1.0)
+
+
 def judge(losses: Array, column: int, effective_draws: float) -> Judgement:
     """Judge the iterate in ``column``. The last column is for the posterior's own prediction."""
-    losses, attainable = losses[:, :-1], losses[:, -1].mean()
+    (path_regret, off_path), losses = judge_path(losses), losses[:, :-1]
     mean = losses.mean(axis=0)
     best = int(np.argmin(mean))
     least = max(mean[best], TINY)
-    regret, path_regret = max(mean[column], TINY) / least, least / max(min(attainable, least), TINY)
+    regret = max(mean[column], TINY) / least
     error = np.std(losses[:, column] - regret * losses[:, best]) / least / np.sqrt(effective_draws)
     poor = losses[:, column] > TOLERATED * losses.min(axis=1) + _ROUNDING
     verdict = "ok"
     costly = regret > TOLERATED and mean[column] - least > COSTLY
     if costly or (poor.mean() > CONVINCED and regret > LEAST_REGRET):
         verdict = "early" if column < best else "late"
-    elif path_regret > OFF_PATH and least - attainable > NOTABLE_EXCESS:
+    elif off_path:
         verdict = "off_path"
     return Judgement(regret, error, mean[column] - least, np.nan, poor.mean(), path_regret, verdict)
 
@@ -126,9 +134,9 @@ def contradicts(risk: Risk, losses: Array) -> bool:
     return bool(np.any((seen < _SLIGHT) & (expected - seen > np.maximum(noise, _SLIGHT))))
 
 
-def judge_by_risk(risk: Risk, column: int) -> Judgement:
+def judge_by_risk(risk: Risk, column: int, otherwise: str = "ok") -> Judgement:
     """Judge the iterate in ``column`` from the data alone, which give no ratio."""
     excess, error = risk.excess[column], risk.errors[column]
     poor = excess > max(_SHOWN * error, _SHARE_OF_LEAST * risk.least, _SLIGHT)
-    verdict = ("early" if column < risk.best else "late") if poor else "ok"
+    verdict = ("early" if column < risk.best else "late") if poor else otherwise
     return Judgement(excess=excess, excess_se=error, verdict=verdict)

@@ -15,6 +15,10 @@ ROUTES: Sequence[Route] = (exact.Exact(), reweighted.Reweighted(), laplace.Lapla
 """Cheapest first."""
 
 
+class UnreachableError(ModelError):
+    """The route that was asked for does not serve this posterior."""
+
+
 def draw_posterior(
     target: Target,
     chosen: Route | str | None,
@@ -36,5 +40,7 @@ def draw_posterior(
         if posterior and not posterior.failure:
             break
     if posterior is None and chosen is not None:
-        raise ModelError(f"posterior={chosen!r} cannot reach this model. Omit it, or pass draws.")
+        raise UnreachableError(
+            f"posterior={chosen!r} cannot reach this model. Omit it, or pass draws."
+        )
     return posterior

@@ -43,13 +43,16 @@ def judged(
     columns = [numbers.index(stop.iteration) for stop in path.stops.values()]
     distances = distances_of(reading, iterates, rng)
     risk = estimate_risk(job.problem, job.settings.method, path, iterates, distances, rng)
-    reason, known = obstacle_to_judging(reading), {}
+    reason, known, otherwise = obstacle_to_judging(reading), {}, "ok"
     if truth is not None and not reason:
         known["true"] = losses_of(reading, iterates, [truth], rng)[0, :-1]
     attrs: dict[str, Any] = {"checked_against": risk.name if risk else "nothing"}
     if judge is not None and not reason:
         losses = losses_of(reading, iterates, list(rows_of(judge.values)), rng)
         ess, reason = verdicts.soundness(judge, losses)
+        # Residuals in a wrong basin look like overdispersion, and the data alone see no other.
+        if not reason and risk and verdicts.judge_path(losses, risk.dispersion)[1]:
+            otherwise = "off_path"
         reason = reason or _objection(risk, losses[:, :-1])
         if not reason:
             curve = table(verdicts.error_curve(losses[:, :-1]) | known, iteration=numbers)
@@ -60,7 +63,9 @@ def judged(
         return Judged(unknown, {"message": f"No posterior can judge: {reason}. Pass posterior=."})
     curve = table({"excess": risk.excess, "excess_se": risk.errors} | known, iteration=numbers)
     attrs |= {"judge": risk.name, "reason": reason, "dispersion": risk.dispersion}
-    return Judged([verdicts.judge_by_risk(risk, column) for column in columns], attrs, curve)
+    return Judged(
+        [verdicts.judge_by_risk(risk, column, otherwise) for column in columns], attrs, curve
+    )
 
 
 def _objection(risk: Risk | None, losses: Array) -> str | None:

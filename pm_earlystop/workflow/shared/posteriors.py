@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from ...core.errors import ModelError
-from ...core.posterior import draw_posterior
+from ...core.posterior import UnreachableError, draw_posterior
 from ...core.posterior.chains import Given, SamplingError
 from ...core.posterior.draws import Posterior
 from ...model.geometries.entropy import is_image_model
@@ -69,10 +69,17 @@ def posteriors(job: Job, given: Any, draws: int | None, seed: int) -> Posteriors
     if not is_route:
         own = draws_from(OwnTarget(reading, job.progressbar), given, draws, None)
         return Posteriors(own, own)
-    found, absence = _as_written(OwnTarget(reading, job.progressbar), given, draws, seed)
+    target, judges = OwnTarget(reading, job.progressbar), not job.reading.problems.scaled.any()
+    try:
+        found, absence = _as_written(target, given, draws, seed)
+    except UnreachableError:
+        if judges:
+            raise
+        # The route may still serve the reference, whose priors are normal.
+        found, absence = _as_written(target, None, draws, seed)
     if not has_reference(job):
         return Posteriors(found, None, absence)
-    if not job.reading.problems.scaled.any() or _is_stranded(job, reading):
+    if judges or _is_stranded(job, reading):
         return Posteriors(found, found, absence)
     source = found if found and not found.failure else None
     try:

@@ -80,6 +80,19 @@ def test_a_skewed_posterior_is_refitted_where_weights_fail():
     np.testing.assert_allclose(sweep["mean"].values.ravel(), expected, rtol=0.08)
 
 
+def test_a_refit_by_our_own_chains_agrees_with_nuts():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(40, 25))
+    with pm.Model():
+        pm.Bernoulli("y", logit_p=x @ pm.Normal("b", 0, 2, shape=25), observed=x[:, 0] > 0)
+        sweep = pes.sensitivity(scales=[1], powers=(), draws=4000, random_seed=0)["sensitivity"]
+        theirs = pm.sample(2000, chains=2, random_seed=0, progressbar=False)["posterior"]["b"]
+    mean, sd = theirs.values.mean((0, 1)), theirs.values.std((0, 1))
+    assert sweep["refitted"].item()
+    np.testing.assert_array_less(np.abs(sweep["mean"][0] - mean), 0.15 * sd)
+    np.testing.assert_allclose(sweep["sd"][0], sd, rtol=0.1)
+
+
 def test_weights_of_infinite_variance_give_way_to_a_refit_and_a_flat_prior_has_no_sensitivity():
     dt = pes.sensitivity(
         one_mean([0.0], lambda: pm.Flat("theta")), powers=[0.1], draws=8000, random_seed=0
