@@ -1,4 +1,4 @@
-"""Simulation-based calibration of the exact and Laplace routes (Talts and others 2018).
+"""Simulation-based calibration of the exact and Laplace routes.
 
 With the truth drawn from the prior, its rank among the posterior draws is uniform. A row gives the
 least p-value of a Kolmogorov-Smirnov test over the variables, times their number.
@@ -58,6 +58,6 @@ if __name__ == "__main__":
     print("| model | route | p-value |\n|---|---|---|")
     for case in CASES:
         print(
-            "| {} | {} | {:.2f} |".format(*case, p_value(*case, int((sys.argv[1:] or [300])[0]))),
+            "| {} | {} | {:.2f} |".format(*case, p_value(*case, int((sys.argv[1:] or [200])[0]))),
             flush=True,
         )

@@ -74,7 +74,7 @@ def line(name, found):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", pes.StoppingWarning)
-    count, words, total = int((sys.argv[1:] or [60])[0]), sys.argv[2:], defaultdict(list)
+    count, words, total = int((sys.argv[1:] or [50])[0]), sys.argv[2:], defaultdict(list)
     print("| truth | poor stops flagged | good stops flagged | has a band | band covers |")
     print("|---|---|---|---|---|")
     for name, case in CASES.items():

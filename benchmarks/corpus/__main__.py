@@ -20,7 +20,7 @@ from .reference import reference
 
 COLUMNS = ("model", "status", "roles", "fit (s)", "nutpie (s)", "median gap", "largest gap")
 STUDY_COLUMNS = ("route", "medians", "widths")
-LEVELS = (0.055, 0.5, 0.945)
+LEVELS = np.array([0.055, 0.5, 0.945])
 TOLERANCE = 0.2
 
 
@@ -49,21 +49,24 @@ def gaps(dt: xr.DataTree, draws: xr.Dataset) -> np.ndarray:
 def agreement(dt: xr.DataTree, draws: xr.Dataset) -> tuple[float, float]:
     """The worst gap in medians, in sds, and in 89% widths, as a share, beyond Monte Carlo error.
 
-    That error is taken as three standard errors, from both sides' effective sample sizes.
+    That error is three standard errors in the level of each quantile, from both sides' ESS.
     """
     own, worst = dt["posterior"].to_dataset(), np.zeros(2)
     for name in (n for n in draws.data_vars if n in own and "Intercept" not in n):
-        ours, theirs = own[name].to_numpy(), draws[name].to_numpy()
-        low, median, high = np.swapaxes(
-            [np.quantile(x, LEVELS, (0, 1)) for x in (ours, theirs)], 0, 1
-        )
-        sizes = [az.ess(each[[name]])[name].to_numpy() for each in (own, draws)]
-        if dt["posterior"].attrs["route"] == "laplace":
-            sizes[0] = np.minimum(sizes[0], max(dt["posterior"].attrs["ess"], 100))
-        error = 3 * np.sqrt(1 / sizes[0] + 1 / sizes[1])
-        shift = np.abs(median[0] - median[1]) / theirs.std((0, 1)) - 1.25 * error
-        width = np.abs((high - low)[0] / (high - low)[1] - 1) - 0.9 * error
-        worst = np.fmax(worst, [np.nanmax(shift), np.nanmax(width)])
+        sizes = [az.ess(each[[name]])[name].to_numpy().ravel() for each in (own, draws)]
+        if own.attrs["route"] == "laplace":
+            sizes[0] = np.minimum(sizes[0], max(own.attrs["ess"], 100))
+        columns = (each[name].to_numpy().reshape(-1, sizes[0].size).T for each in (own, draws))
+        for ours, theirs, noise in zip(*columns, np.sum(np.reciprocal(sizes), 0), strict=True):
+            if np.ptp(theirs) > 1e-9 * np.abs(theirs).max():
+                errors = 3 * np.sqrt(LEVELS * (1 - LEVELS) * noise)
+                below, above = np.quantile(
+                    theirs, np.clip([LEVELS - errors, LEVELS + errors], 0, 1)
+                )
+                low, median, high = np.quantile(ours, LEVELS)
+                shift = max(below[1] - median, median - above[1]) / theirs.std()
+                narrow, wide = (high - low) / np.array([below[2] - above[0], above[2] - below[0]])
+                worst = np.fmax(worst, [shift, max(1 - narrow, wide - 1)])
     return round(float(worst[0]), 2), round(float(worst[1]), 2)
 
 

@@ -13,11 +13,11 @@ from ..core.errors import ModelError
 from ..core.linalg.matrices import TINY, Array
 from ..model.reader import graph_of
 from ..results.labels import table, text
+from .drawn.posteriors import has_reference, reference_posterior
+from .drawn.simulation import calibration_plan, run_replicates, truths_of
 from .shared.job import Job
-from .shared.posteriors import has_reference, reference_posterior
 from .shared.runtime import public, warn, whole_number
 from .shared.settings import Options
-from .shared.simulation import calibration_plan, run_replicates, truths_of
 
 
 @public

@@ -15,15 +15,15 @@ from ..core.posterior.draws import Posterior
 from ..core.problem.state import Iterate
 from ..results.labels import table, text
 from ..results.tree import JUDGES_GROUPS, extended, upgraded
-from .shared.arviz import GROUPS, arviz_groups, reference_group
+from .drawn.arviz import GROUPS, arviz_groups, reference_group
+from .drawn.judging import judged
+from .drawn.posteriors import Posteriors, posteriors
+from .drawn.simulation import experiment, run_replicates, truths_of
+from .drawn.two_priors import compared
 from .shared.groups import comparison_groups, fit_result
 from .shared.job import Job
-from .shared.judging import judged
-from .shared.posteriors import Posteriors, posteriors
 from .shared.runtime import Seed, public, seed_for, seed_from, warn, whole_number
 from .shared.settings import Options
-from .shared.simulation import experiment, run_replicates, truths_of
-from .shared.two_priors import compared
 
 _LEAST_DRAWS, _MOST_DRAWS = 20, 100_000  # One for each end of a band, and 100 times the usual.
 _REMADE = (*GROUPS, *JUDGES_GROUPS.values(), "error_curve")

@@ -14,8 +14,8 @@ from ..core.errors import ModelError
 from ..core.linalg.matrices import Array
 from ..core.parallel import gather
 from ..core.problem.problem import Problem
-from ..model.problem.freeing import freed
 from ..model.problem.reading import Reading, hold
+from ..model.scale.freeing import freed
 from ..results.labels import table, text
 from .shared.job import Job
 from .shared.runtime import progress, public, seed_for, warn, whole_number

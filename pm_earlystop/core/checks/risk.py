@@ -18,6 +18,7 @@ from ..problem.state import Iterate, State
 _FOLDS = 10  # Each fit then has 90% of the counts, and the folds' noise cancels to first order.
 _ROWS_A_DF = 3  # With fewer, residuals say more of the fit than of the noise.
 _UNSEPARATED = 2  # Nats of loss a degree of freedom, below which labels are all but separated.
+_SKEWED = 1.25  # The ratio of the two divergences between fits, which is 1 to second order.
 _CLEAR, _MISFIT = 3.0, 1.5  # A dispersion counts from so many errors off 1, and spoils a posterior
 # from this factor: its bands are then a fifth too narrow or wide.
 
@@ -31,8 +32,16 @@ class Risk:
     df: Array
     dispersion: float
     """The variance of the score, over what the model gives it."""
-    distances: Array
-    """Between each two iterates, the divergence one way plus that the other."""
+    divergences: Array
+    """Of each iterate (columns) from each (rows)."""
+
+    def errors_from(self, column: int) -> Array:
+        """The standard errors of differences from one: of the noise along the way between fits."""
+        return np.sqrt(self.dispersion * (self.divergences[column] + self.divergences[:, column]))
+
+    def is_quadratic_from(self, column: int) -> Array:
+        """Where the likelihood keeps its shape. Means near zero cost more than their df."""
+        return np.asarray(self.divergences[column] <= _SKEWED * self.divergences[:, column])
 
     @property
     def best(self) -> int:
@@ -44,8 +53,7 @@ class Risk:
 
     @property
     def errors(self) -> Array:
-        """The standard error of `excess`: that of the noise along the way between two fits."""
-        return np.sqrt(self.dispersion * self.distances[self.best])
+        return self.errors_from(self.best)
 
     @property
     def least(self) -> float:
@@ -63,7 +71,7 @@ def estimate_risk(
     method: Method,
     path: Path,
     iterates: list[Iterate],
-    distances: Array,
+    divergences: Array,
     rng: np.random.Generator,
 ) -> Risk | None:
     """By thinning where the method fits intensities, else by residuals, unless it has no df."""
@@ -79,7 +87,7 @@ def estimate_risk(
         dispersion = float(ratios[best]) if clear else 1.0
         # Parts of an overdispersed count share its excess, which flatters a fit by this much.
         values = _thinned(problem, method, iterates, rng) + (dispersion - 1) * df
-        return Risk("thinned counts", values, df, dispersion, distances)
+        return Risk("thinned counts", values, df, dispersion, divergences)
     # Unlike the rule, a verdict allows for no dispersion that could be chance.
     chance = _CLEAR * np.sqrt(2 / max(problem.likelihood.rows - df.max(), 1.0))
     dispersion = problem.dispersion if problem.dispersion > 1 + chance else 1.0
@@ -88,11 +96,11 @@ def estimate_risk(
         loss = np.maximum(loss, loss[loss >= _UNSEPARATED * df].min(initial=loss[0]))
     elif df[best := int(np.argmin(loss + dispersion * df))] * _ROWS_A_DF <= problem.likelihood.rows:
         dispersion = _held_out_dispersion(problem.restore(iterates[best])) or dispersion
-    return Risk("held-out residuals", loss + dispersion * df, df, dispersion, distances)
+    return Risk("held-out residuals", loss + dispersion * df, df, dispersion, divergences)
 
 
 def _held_out_dispersion(state: State) -> float | None:
-    """What rows lose when left out, to first order, over the degrees of freedom (Stone 1977)."""
+    """What rows lose when left out, to first order, over the degrees of freedom."""
     curvature, likelihood = state.curvature, state.likelihood
     if not (isinstance(curvature, Eigen) and curvature.has_rows and likelihood.has_sampler):
         return None

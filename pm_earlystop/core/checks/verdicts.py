@@ -130,8 +130,9 @@ def contradicts(risk: Risk, losses: Array) -> bool:
     mean = losses.mean(axis=0)
     best = int(np.argmin(mean))
     expected, seen = mean - mean[best], risk.values - risk.values[best]
-    noise = _CONTRADICTING * np.sqrt(risk.dispersion * risk.distances[best])
-    return bool(np.any((seen < _SLIGHT) & (expected - seen > np.maximum(noise, _SLIGHT))))
+    clear = expected - seen > np.maximum(_CONTRADICTING * risk.errors_from(best), _SLIGHT)
+    matters = (seen < -NOTABLE_EXCESS) | ((seen < _SLIGHT) & (expected > _SLIGHT))
+    return bool(np.any(clear & matters & risk.is_quadratic_from(best)))
 
 
 def judge_by_risk(risk: Risk, column: int, otherwise: str = "ok") -> Judgement:

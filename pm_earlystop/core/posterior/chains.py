@@ -13,6 +13,8 @@ from .route import Request, Route, Target
 
 _ACCEPTANCE, _HARDER = 0.9, 0.98  # Above PyMC's default, since a free scale makes a funnel.
 _LEAST_DRAWS, _LEAST_TUNING = 100, 500  # A chain's: less would fail the diagnostics anyway.
+_SLOW_ESS, _SLOW_R_HAT = 200, 1.2  # Chains that are only slow, and not stuck apart,
+_LONGER = 5  # are run this many times as long.
 _DOMINANT = 0.7  # Where the data set this share of the directions, the centred form mixes better.
 _MOST_GIVEN = 4000  # Of the user's draws: all that pm.sample makes by default.
 
@@ -22,7 +24,7 @@ class SamplingError(ModelError):
 
 
 class NUTS(Route):
-    """NUTS in the parameterisation that the data favour, then harder and in the other one."""
+    """NUTS in the parameterisation that the data favour, then harder in the other, then longer."""
 
     name = "nuts"
 
@@ -38,31 +40,33 @@ class NUTS(Route):
     def draw(self, target: Target, request: Request) -> Posterior | None:
         if not (request.insisted or target.affords_nuts):
             return None
-        first, attempts, count = _favors_centering(target), [], request.draws
-        tries = (first, _ACCEPTANCE, count // CHAINS), (not first, _HARDER, 2 * count // CHAINS)
-        for centered, accept, draws in tries:
-            lengths = {"draws": max(draws, _LEAST_DRAWS), "tune": max(draws, _LEAST_TUNING)}
-            seed = int(request.rng.integers(np.iinfo(np.int32).max + 1))
+        first, count, attempts = _favors_centering(target), request.draws, {}
+
+        def attempt(again: bool, factor: int) -> Posterior:
+            draws, seed = factor * count // CHAINS, request.rng.integers(np.iinfo(np.int32).max + 1)
+            settings = {"draws": max(draws, _LEAST_DRAWS), "tune": max(draws, _LEAST_TUNING)}
+            accept = _HARDER if again else _ACCEPTANCE
+            chains = target.sample(
+                first != again, again, int(seed), chains=CHAINS, target_accept=accept, **settings
+            )
+            return chains.thinned(self.name, count)
+
+        for again in (False, True):
             try:
-                chains = target.sample(
-                    centered,
-                    centered != first,
-                    seed,
-                    chains=CHAINS,
-                    target_accept=accept,
-                    **lengths,
-                )
+                attempts[again] = attempt(again, 1 + again)
             except RuntimeError as error:
                 cause = str(error).partition("\n")[0]
                 continue
-            attempts.append(chains.thinned(self.name, count))
-            if not attempts[-1].failure:
-                return attempts[-1]
+            if not attempts[again].failure:
+                return attempts[again]
         if not attempts:
             raise SamplingError(
                 f"NUTS could not sample the model: {cause}. Pass draws with posterior=."
             )
-        return max(attempts, key=lambda each: np.nan_to_num(each.diagnostics["ess"]))
+        again = max(attempts, key=lambda each: np.nan_to_num(attempts[each].diagnostics["ess"]))
+        seen = attempts[again].diagnostics
+        slow = seen["ess"] < _SLOW_ESS and seen.get("r_hat", np.inf) < _SLOW_R_HAT
+        return attempt(again, _LONGER) if slow and count >= _SLOW_ESS else attempts[again]
 
 
 def _favors_centering(target: Target) -> bool:

@@ -19,7 +19,7 @@ class Exempt:
 
     ``places`` index its shrunk coordinates or, if negative, its fitted ones from the end. In the
     problem that results, a shrunk one is fitted instead, and leaves an idle column behind. Each
-    prior is one more row of the predictor (Theil and Goldberger 1961), so closed forms still hold.
+    prior is one more row of the predictor, so closed forms still hold.
     """
 
     places: Array = field(default_factory=lambda: np.zeros(0, int))

@@ -22,15 +22,13 @@ def losses_of(
     return quadratic_losses(_center(reading), Iterate.stacked(iterates), reading.located(values))
 
 
-def distances_of(reading: Reading, iterates: list[Iterate], rng: np.random.Generator) -> Array:
-    """Between each two iterates, the divergence one way plus that the other."""
+def divergences_of(reading: Reading, iterates: list[Iterate], rng: np.random.Generator) -> Array:
+    """The divergence of each iterate (columns) from each (rows)."""
     problem, rows = reading.problem, Iterate.stacked(iterates)
     if problem.likelihood.is_joint:
-        losses = quadratic_losses(_center(reading), rows, rows)[:, :-1]
-    else:
-        own = (problem.predictor(each.fitted, each.position) for each in iterates)
-        losses = losses_under(problem, iterates, own, rng)[:, :-1]
-    return np.asarray(losses + losses.T)
+        return quadratic_losses(_center(reading), rows, rows)[:, :-1]
+    own = (problem.predictor(each.fitted, each.position) for each in iterates)
+    return losses_under(problem, iterates, own, rng)[:, :-1]
 
 
 def _center(reading: Reading) -> State:

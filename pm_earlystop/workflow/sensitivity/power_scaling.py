@@ -14,7 +14,7 @@ from ...core.posterior.weights import describe, local_sensitivity, power_weights
 from ...model.posteriors.pointwise import likelihoods, log_priors
 from ...model.posteriors.targets import OwnTarget
 from ...results.labels import text
-from ..shared.posteriors import draws_from
+from ..drawn.posteriors import draws_from
 from .quantities import Quantities
 
 

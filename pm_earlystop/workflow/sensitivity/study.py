@@ -13,8 +13,8 @@ from ...core.posterior.route import draw_count
 from ...model.posteriors.targets import OwnTarget
 from ...results.labels import text
 from ...results.tipping import diagnose, tipping_points
+from ..drawn.posteriors import draws_from
 from ..shared.job import Job
-from ..shared.posteriors import draws_from
 from ..shared.runtime import as_scales, public, seed_for, warn, whole_number
 from ..shared.settings import Options
 from .power_scaling import power_scaling

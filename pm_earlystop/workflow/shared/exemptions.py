@@ -9,8 +9,8 @@ import xarray as xr
 
 from ...core.errors import ModelError
 from ...core.problem.exempt import Exempt
-from ...model.problem.focus import focused
 from ...model.problem.reading import Reading
+from ...model.scale.focus import focused
 from ...results import tree
 from ...results.focus import as_focus, selected
 from ...results.labels import storable

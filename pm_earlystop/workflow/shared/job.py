@@ -20,10 +20,10 @@ from ...core.problem.state import Iterate, State
 from ...model.geometries.entropy import is_image_model
 from ...model.graph.graph import OpaqueGraph
 from ...model.problem.data_checks import check_intercepts
-from ...model.problem.freeing import freed, freeing_of
 from ...model.problem.reading import Reading
 from ...model.problem.self_check import Mismatch
 from ...model.reader import graph_of, prior_of, read
+from ...model.scale.freeing import freed, freeing_of
 from ...results import tree
 from ...results.labels import storable
 from . import exemptions
@@ -202,10 +202,8 @@ class Job:
         stored = settings.stored(self.reading.variables) | dict(extra)
         stored |= {"free": self.frees, "exempt": exemptions.stored_exemptions(self.reading)}
         attrs["prior"] = problem.geometry.name
-        if notes := [
-            *self.reading.notes,
-            *([_NOT_FREED] if self.wants_freeing > self.frees else []),
-        ]:
+        untested = [_NOT_FREED] if self.wants_freeing and not self.frees else []
+        if notes := [*self.reading.notes, *untested]:
             attrs["notes"] = " ".join(notes)
         dt = tree.build({**groups, **self.label.common()}, stored, settings.seed, **attrs)
         dt.encoding["choices"] = Choices((settings.method, *settings.rules))

@@ -8,7 +8,7 @@ import xarray as xr
 from ...core.linalg.matrices import Array
 from ...model.priors.wording import number, written
 from ...model.problem.reading import Reading
-from ...model.problem.spreads import spread
+from ...model.scale.spreads import spread
 from ...results.labels import storable, table, text
 from .labeller import Labeller
 

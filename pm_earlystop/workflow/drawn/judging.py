@@ -12,11 +12,11 @@ from ...core.levels import BAND
 from ...core.linalg.matrices import Array
 from ...core.path.driver import Path
 from ...core.posterior.draws import Posterior
-from ...model.posteriors.losses import distances_of, losses_of, obstacle_to_judging
+from ...model.posteriors.losses import divergences_of, losses_of, obstacle_to_judging
 from ...model.priors.frame import rows_of
 from ...model.priors.prior import Values
 from ...results.labels import table
-from .job import Job
+from ..shared.job import Job
 from .posteriors import has_reference
 
 _MOST_JUDGED = 300  # Iterates: more than a plot can show.
@@ -41,8 +41,8 @@ def judged(
     iterates = path.thinned(_MOST_JUDGED)
     numbers = [int(each.iteration) for each in iterates]
     columns = [numbers.index(stop.iteration) for stop in path.stops.values()]
-    distances = distances_of(reading, iterates, rng)
-    risk = estimate_risk(job.problem, job.settings.method, path, iterates, distances, rng)
+    divergences = divergences_of(reading, iterates, rng)
+    risk = estimate_risk(job.problem, job.settings.method, path, iterates, divergences, rng)
     reason, known, otherwise = obstacle_to_judging(reading), {}, "ok"
     if truth is not None and not reason:
         known["true"] = losses_of(reading, iterates, [truth], rng)[0, :-1]

@@ -11,7 +11,7 @@ from ...core.modes.marginal import finite
 from ...core.path.freeing import default_stop
 from ...core.problem.exempt import Exempt
 from ...core.problem.state import State
-from .reading import Reading
+from ..problem.reading import Reading
 
 _FIRST_WIDTH = 10.0  # Times the stand-in's: of a heavy tail's two modes, the data's is then found.
 _PRECISIONS = (1e-8, 1e8)  # From a flat prior to the corner of a Laplace.

@@ -12,7 +12,7 @@ from ...core.posterior.draws import Posterior
 from ...model.outcomes.family import FamilyOutcome
 from ...model.posteriors.pointwise import completed, likelihoods, log_priors
 from ...results.labels import table
-from .job import Job
+from ..shared.job import Job
 
 GROUPS = (
     *("posterior", "sample_stats", "log_likelihood", "log_prior", "posterior_predictive"),

@@ -16,8 +16,8 @@ from ...model.posteriors.targets import OwnTarget, ReferenceTarget
 from ...model.problem.reading import Reading
 from ...model.reader import read
 from ...model.starts.basins import MARGIN
-from .job import Job
-from .runtime import progress, seed_for
+from ..shared.job import Job
+from ..shared.runtime import progress, seed_for
 
 _DEAR = 'Your model\'s posterior was left out for cost. Pass posterior="nuts", or your own draws.'
 _IMPROPER = "Your model has no posterior: more elements have flat priors than there are rows."
@@ -64,11 +64,10 @@ def reference_posterior(
 
 def posteriors(job: Job, given: Any, draws: int | None, seed: int) -> Posteriors:
     """Both posteriors. Which model judges is decided before anything is drawn."""
-    is_route = given is None or isinstance(given, str)
-    reading = _without_start(job) if is_route else job.reading
-    if not is_route:
-        own = draws_from(OwnTarget(reading, job.progressbar), given, draws, None)
+    if not isinstance(given, str | None):
+        own = draws_from(OwnTarget(job.reading, job.progressbar), given, draws, seed)
         return Posteriors(own, own)
+    reading = _without_start(job)
     target, judges = OwnTarget(reading, job.progressbar), not job.reading.problems.scaled.any()
     try:
         found, absence = _as_written(target, given, draws, seed)
@@ -116,7 +115,8 @@ def _as_written(
 def _without_start(job: Job) -> Reading:
     """The reading from the default start, since the model as written knows of no other."""
     reading, variables = job.reading, job.reading.variables
-    if variables.given is None or job.problem.geometry.name != "normal":
+    matters = variables.given is not None and (variables.start or reading.roles.curved)
+    if not matters or job.problem.geometry.name != "normal":
         return reading
     options: Any = {
         "held": variables.fixed,

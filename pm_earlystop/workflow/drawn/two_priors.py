@@ -12,7 +12,7 @@ from ...core.problem.curvature import Eigen
 from ...core.problem.state import State
 from ...model.posteriors.targets import is_standard
 from ...model.priors.frame import rows_of
-from .job import Job
+from ..shared.job import Job
 
 _LEAST_ROWS, _MOST_SMOOTHED = 10, 2000  # For a standard error, and for smoothing to take a second.
 _MEDIAN_DRAWS = 100  # They give a median to an eighth of an sd.

@@ -8,9 +8,9 @@ from ...core.path.freeing import Freeing
 from ...core.problem.exempt import Exempt
 from ...core.problem.problem import Problem
 from ...core.problem.state import Iterate
-from .reading import Reading
+from ..problem.reading import Reading
 
-_LEAST_FOR_A_CURVE = 8  # Fewer cannot erase one of their number, and freeing it triples the cost.
+_LEAST_IF_DEAR = 8  # Fewer cannot erase one of their number, and freeing slows a curve severalfold.
 
 
 def freeing_of(reading: Reading) -> Freeing:
@@ -24,7 +24,8 @@ def freeing_of(reading: Reading) -> Freeing:
     names = [
         each.name for each in priors if each.elementwise and each.shape == point[each.name].shape
     ]
-    if reading.roles.curved and coordinates.scaled.sum() < _LEAST_FOR_A_CURVE:
+    plain = reading.roles.affine and reading.problem.likelihood.has_chi2
+    if not plain and coordinates.scaled.sum() < _LEAST_IF_DEAR:
         names = []
     unknown = reading.held.size > 0 and not reading.known and reading.problems.noise_only
     return Freeing(coordinates.scaled, coordinates.mask(names), exempt[np.isnan(exempt.z)], unknown)

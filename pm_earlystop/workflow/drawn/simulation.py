@@ -13,9 +13,9 @@ from ...core.path.driver import Path
 from ...core.posterior.draws import Posterior
 from ...model.priors.frame import rows_of
 from ...model.priors.prior import Values
-from ...model.problem.freeing import freeing_of
-from .job import Job
-from .runtime import progress, seed_for
+from ...model.scale.freeing import freeing_of
+from ..shared.job import Job
+from ..shared.runtime import progress, seed_for
 
 
 def experiment(job: Job) -> Experiment:

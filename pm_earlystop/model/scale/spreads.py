@@ -4,7 +4,7 @@ import numpy as np
 
 from ...core.geometry.entropy import Entropy
 from ...core.linalg.matrices import Array, random_signs, times
-from .reading import Reading
+from ..problem.reading import Reading
 
 _PROBES = 64  # Where elements are tied together: their typical width then errs by a few percent.
 

@@ -1,0 +1,1 @@
+"""What the verbs make of posterior draws: groups, verdicts and replicates."""
