@@ -1,7 +1,7 @@
 """How often verdicts and bands are right, where the truth is known.
 
-Every rule's stop is judged, and so are stops at 1/30 and 30 times the best time. Regret is counted
-against the better of the best iterate and the judge's posterior mean.
+Every rule's stop is judged, and so are stops at 1/30 and 30 times the best time, or for EM at
+most 3,000. Regret is counted against the better of the best iterate and the judge's posterior mean.
 """
 
 import sys
@@ -31,13 +31,15 @@ CASES = {
 def studied(model, truth, seed):
     """A study with stops at the two wrong times as well."""
     options = {"truth": truth, "replicates": 0, "random_seed": seed, "progressbar": False}
-    first = pes.study(model, **options)
+    first = pes.study(model, max_iter=1000, **options)
     times = first["iteration_stats"]["time"].to_series()
     best = max(times[int(first["error_curve"]["true"].idxmin())], times[1])
     early = int(np.abs(np.log(times[1:] * 30 / best)).idxmin())
     late = int(np.abs(np.log(times[1:] / 30 / best)).idxmin())
-    late = round(30 * best) if first.attrs["method"] == "em" else late
-    return pes.study(model, stop=["chi2_adjusted", early, late], **options)
+    late = min(round(30 * best), 3000) if first.attrs["method"] == "em" else late
+    return pes.study(
+        model, stop=["chi2_adjusted", early, late], max_iter=max(late, 1000), **options
+    )
 
 
 def measure(family, make, *arguments, count):

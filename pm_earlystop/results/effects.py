@@ -51,7 +51,8 @@ def implied_priors(dt: xr.DataTree) -> Iterator[str]:
         yield f"Too large for the common scale, and so freed from it: {names}."
     shrunk = frame[frame["role"] == "shrunk"].sort_values("size", ascending=False, kind="stable")
     if dt.attrs["iteration"] and len(shrunk) and shrunk["implied_sd"].notna().all():
-        words = [f"{n} has {r['implied']} in place of {r['written']}" for n, r in shrunk.iterrows()]
+        rows = shrunk[["implied", "written"]].itertuples()
+        words = ["the prior of {} is {}, where you wrote {}".format(*row) for row in rows]
         yield f"In the variables' own units, {listed(words, separator='; ')}."
 
 

@@ -70,4 +70,4 @@ def _implied(reading: Reading, name: str, numbers: Array) -> str:
     prior, center, sd = reading.variables.priors[name], number(numbers[0]), number(numbers[2])
     if reading.problem.geometry.name == "normal" and prior.free.transform is None:
         return f"Normal({center}, {sd})" + ", correlated as written" * (not prior.elementwise)
-    return f"about {center}, with an sd near {sd}"
+    return f"centred at {center}, with an sd near {sd}"
