@@ -32,7 +32,7 @@ def _by_column(columns: Columns, names: list[str]) -> dict[str, Array]:
         if constant.any() and intercepts:
             # Beside an intercept, a constant column is just a predictor that did not vary.
             others = np.hstack([matrices.dense(columns.blocks[name]) for name in intercepts])
-            constant = constant & ~spans(others, columns.blocks[name] @ (1.0 * constant))
+            constant = constant & (not spans(others, columns.blocks[name] @ (1.0 * constant)))
         if columns.priors[name].vague and len(columns.priors) > 1:
             means |= columns.is_baseline(name)
         if means.any():

@@ -48,8 +48,8 @@ def test_an_intercept_among_the_slopes_gives_the_same_study(name):
     assert ours["posterior"]["beta"][..., 0].mean().item() == pytest.approx(
         apart["posterior"]["a"].mean().item(), abs=0.02
     )
-    assert set(ours["posterior"].data_vars) == {"beta", "sigma", "prior_scale"}
-    assert set(ours["log_prior"].data_vars) == {"beta", "sigma"}
+    assert set(ours["reference"].data_vars) == {"beta", "sigma", "prior_scale"}
+    assert set(ours["posterior"].data_vars) == set(ours["log_prior"].data_vars) == {"beta", "sigma"}
 
 
 def test_every_verb_takes_a_variable_whose_elements_differ_in_role():
@@ -168,9 +168,10 @@ def test_an_output_with_no_events_has_its_intercept_shrunk():
         pm.Poisson(
             "y", pt.exp(pm.Normal("a", shape=3) + X @ pm.Normal("b", shape=(3, 1))), observed=counts
         )
-        dt = pes.fit()
+        dt, freed = pes.fit(free=False), pes.fit()
     assert roles_of(dt) == {"a": "shrunk", "a[0 2]": "fitted", "b": "shrunk"}
     assert -8 < dt["estimate"]["a"][1] < -2
+    assert -8 < freed["estimate"]["a"][1] < -2
 
 
 @pytest.mark.parametrize("kind", ["beta-binomial", "logged beta-binomial", "hurdle"])
