@@ -91,7 +91,7 @@ def learning_curve(
     job.require_normal_prior("learning_curve")
     job, _ = job.fitted(everything=False)
     likelihood, problems = job.problem.likelihood, job.reading.problems
-    problems = replace(problems, exempt=problems.exempt[np.isnan(problems.exempt.z)])
+    problems = replace(problems, exempt=problems.exempt.focus)
     if likelihood.rows < _LEAST_ROWS:
         raise ModelError(f"A learning curve needs {_LEAST_ROWS} rows; there are {likelihood.rows}.")
     if ordered:

@@ -41,6 +41,11 @@ class Exempt:
         return type(self)(*(each[kept] for each in self._columns()))
 
     @property
+    def focus(self) -> Self:
+        """Those that were asked for."""
+        return self[np.isnan(self.z)]
+
+    @property
     def moved(self) -> Array:
         """The shrunk coordinates that become fitted."""
         return self.places[self.places >= 0]

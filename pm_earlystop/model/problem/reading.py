@@ -25,10 +25,8 @@ from .self_check import SelfCheck
 from .shown import Shown
 
 MOST_HELD = 300  # Numbers to estimate: each costs two fits at every step of the search.
-_ANCHORS, _NEAR_ANCHOR = (
-    4,
-    0.1,
-)  # Tries at an anchor whose noise is within this share of the mode's.
+_ANCHORS = 4  # Tries at an anchor,
+_NEAR_ANCHOR = 0.1  # whose noise must be within this share of the mode's.
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,8 +2,6 @@
 
 from functools import cache
 
-import numpy as np
-
 from ...core.path.freeing import Freeing
 from ...core.problem.exempt import Exempt
 from ...core.problem.problem import Problem
@@ -28,7 +26,7 @@ def freeing_of(reading: Reading) -> Freeing:
     if not plain and coordinates.scaled.sum() < _LEAST_IF_DEAR:
         names = []
     unknown = reading.held.size > 0 and not reading.known and reading.problems.noise_only
-    return Freeing(coordinates.scaled, coordinates.mask(names), exempt[np.isnan(exempt.z)], unknown)
+    return Freeing(coordinates.scaled, coordinates.mask(names), exempt.focus, unknown)
 
 
 def freed(reading: Reading, stop: Iterate | None = None) -> Reading:

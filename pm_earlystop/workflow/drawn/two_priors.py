@@ -23,17 +23,13 @@ def compared(
 ) -> dict[str, Any]:
     """Both elpds and the error of their difference, or nothing where rows cannot be left out."""
     problem, likelihood = job.problem, job.problem.likelihood
-    usable = isinstance(stop.curvature, Eigen) and stop.curvature.has_rows and np.isfinite(scale)
-    usable &= problem.geometry.name == "normal" and all(
-        b.family.calibrated for b in likelihood.blocks
-    )
-    if (
-        own is None
-        or own.failure
-        or not usable
-        or likelihood.is_joint
-        or likelihood.rows < _LEAST_ROWS
-    ):
+    if own is None or own.failure or problem.geometry.name != "normal" or not np.isfinite(scale):
+        return {}
+    calibrated = all(block.family.calibrated for block in likelihood.blocks)
+    if not calibrated or likelihood.is_joint or likelihood.rows < _LEAST_ROWS:
+        return {}
+    # Asked last, since it decomposes the curvature.
+    if not (isinstance(stop.curvature, Eigen) and stop.curvature.has_rows):
         return {}
     mode = problem.geometry.mode(problem, stop, scale**2)[0] if scale else problem.start
     implied, rows = elpd_by_laplace(mode, np.float64(scale) ** 2), np.arange(likelihood.rows)
