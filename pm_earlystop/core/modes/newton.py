@@ -20,6 +20,8 @@ _MOST_STEPS = 500  # Smooth problems take ten; this allows for crawling along a 
 _HALVINGS = 40  # A step 1e-12 of Newton's is lost in rounding.
 _CUT, _NEGLIGIBLE = 1e-3, 1e-5  # A step cut to this share that gains fewer nats has met a kink,
 _MOST_BLOCKED = 3  # and after this many the secant pairs will not get round it.
+_ACROSS, _ON_KINK = 1e-3, 1e-5  # In sds, where its other side is probed; a decrement that allows.
+_SLIDES = 20  # Steps along a kink. One or two suffice where it is straight.
 _FAR = 0.05  # After a step with a larger decrement, the factorisation is out of date,
 _OLDEST = 10  # as it is after this many steps of any size.
 _MEMORY = 12  # Secant pairs: those of one factorisation's life, and a few more.
@@ -67,8 +69,36 @@ def newton(
         blocked += length < _CUT and length * decrement < _NEGLIGIBLE
         if blocked == _MOST_BLOCKED:
             # No gradient vanishes at a kink, but one corrected by pairs from both sides does.
-            return state, precision, bool(least < _CONVERGED)
+            if least < _CONVERGED:
+                return state, precision, True
+            return _along_kink(problem, state, variance, precision)
     return state, precision, bool(decrement < max(_CONVERGED, rounding))
+
+
+def _along_kink(
+    problem: Problem, state: State, variance: float, precision: Precision
+) -> tuple[State, Precision, bool]:
+    """Steps by the shortest mean of the gradients on both sides, which is zero at a mode there."""
+
+    def attempt(length: float) -> State | None:
+        moved = problem.state(state.position + length * step, state)
+        gain = problem.log_posterior(moved, variance) - problem.log_posterior(state, variance)
+        return moved if gain > 0 else None
+
+    for _ in range(_SLIDES):
+        gradient = state.score - state.position / variance
+        step = precision.solve(gradient)
+        other = problem.state(state.position + _ACROSS * step / np.sqrt(gradient @ step), state)
+        jump = gradient - (other.score - other.position / variance)
+        turn = precision.solve(jump)
+        share = np.clip(jump @ step / max(jump @ turn, TINY), 0.0, 1.0)
+        step = step - share * turn
+        if (gradient - share * jump) @ step < _ON_KINK:
+            return state, precision, True
+        if (accepted := backtrack(attempt, halvings=_HALVINGS)) is None:
+            break
+        state = accepted[0]
+    return state, precision, False
 
 
 def fitted_volume(state: State) -> float:
