@@ -7,7 +7,7 @@ import scipy
 
 from ..linalg.matrices import Array
 from ..modes.anderson import solve_together
-from ..modes.maximum import damped_maximum
+from ..modes.maximum import COARSE_GROWTH, arrival, damped_maximum
 from ..modes.newton import laplace, newton
 from ..problem.curvature import Eigen
 from ..problem.likelihood import Likelihood
@@ -20,6 +20,7 @@ from .matching import nearest_normal_scale
 
 _SCALE_RANGE = (0.1, 10.0)  # In standard errors: priors that allow 1% and 99% of a direction.
 _EVIDENCE_TOLERANCE = 0.03  # On the log scale: far finer than the data determine it.
+_MISFIT = 3  # Standard deviations of chi-squared, from which a better mode is looked for.
 _SPARE_SHARE = 0.25  # With fewer of the rows left over, the maximum says too little of dispersion.
 
 
@@ -62,6 +63,14 @@ class NormalGeometry(Geometry):
             fitted[i], positions[i] = state.fitted, state.position
             advance(1)
         return modes
+
+    def own_mode(self, problem: Problem) -> State:
+        """Newton's method can stall on a plateau of a curve that the flow crosses."""
+        mode, rows = problem.mode(1.0), problem.likelihood.expected_chi2
+        if problem.affine or not mode.chi2 > rows + _MISFIT * np.sqrt(2 * rows):
+            return mode
+        other = self.mode(problem, arrival(problem, problem.start, COARSE_GROWTH), 1.0)[0]
+        return max(mode, other, key=lambda each: problem.log_posterior(each, 1.0))
 
     def scale_range(self, start: State) -> tuple[float, float]:
         values = start.curvature.values

@@ -74,6 +74,10 @@ class Geometry(ABC):
             advance(1)
         return MapPath.of(scales, [points[i] for i in range(scales.size)], converged)
 
+    def own_mode(self, problem: "Problem") -> State:
+        """The mode at scale 1."""
+        return problem.mode(1.0)
+
     @abstractmethod
     def scale_range(self, start: State) -> tuple[float, float]:
         """Scales from one that stays near the start to one that leaves the data free."""
@@ -212,7 +216,7 @@ class Problem:
     @cached_property
     def own_mode(self) -> State:
         """The posterior mode at scale 1, which is the priors' own width."""
-        return self.mode(1.0)
+        return self.geometry.own_mode(self)
 
     def evidence_scale(self) -> Any | None:
         return self.geometry.evidence_scale(self)

@@ -6,14 +6,16 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from ...core.linalg.matrices import Array
+from ...core.modes.maximum import arrival
 from ...core.problem.state import Iterate
 from ..problem.problems import Problems
-from .candidates import NUDGE, candidates
-from .climbs import COARSE, FINE, Climb, Climber, arrival
+from .candidates import NUDGE, candidates, off_plateau, unseen
+from .climbs import COARSE, FINE, Climb, Climber
 from .tied import Tied, tied, too_large
 
 MARGIN = 5.0  # Nats by which the default start must lose before it is moved.
 _TIE = 2.0  # Climbs that end within this of each other have found basins as good.
+_PLATEAUS = 4  # Leaving one may lead to another.
 _SHARES = (0.5, 0.9, 0.99)  # Of the way to the best mode, where a fit cannot follow all of it.
 
 
@@ -39,8 +41,9 @@ def better_start(problems: Problems, stuck: Collection[str]) -> Better:
         return better._replace(moved={name: values[name] for name in better.moved})
     # Large vectors stay where the default start takes them, so a gain is one that a fit can have.
     nudged = {name: NUDGE * rng.standard_normal(zeros[name].size) for name in stuck}
-    begin = Iterate(0, 0.0, *coordinates.gathered(zeros | nudged))
-    end = arrival(problems.problem(initial), begin, COARSE)
+    problem = problems.problem(initial)
+    begin = problem.profiled(Iterate(0, 0.0, *coordinates.gathered(zeros | nudged)))
+    end = arrival(problem, begin, COARSE)
     reached = coordinates.whites(end.fitted, end.position)
     climber = Climber(tied(problems, {name: reached[name] for name in large}))
     better = _searched(climber, [name for name in stuck if name not in large])
@@ -55,10 +58,19 @@ def _searched(climber: Climber, stuck: Collection[str]) -> Better:
     """The same, with the start in whitened coordinates."""
     default = climber.climb(climber.point(climber.frame.zeros()), FINE)
     climbs = [climber.climb(begin, COARSE) for begin in candidates(climber, default)]
+    rng = np.random.default_rng(0)
+    for _ in range(_PLATEAUS):
+        best = max(default, *climbs, key=lambda each: each.log_density)
+        climbs += [climber.climb(begin, COARSE) for begin in off_plateau(climber, best, rng)]
+        if max(each.log_density for each in climbs) < best.log_density + _TIE:
+            break
     winner = _winner(climber, climbs, -np.inf if stuck else default.log_density + MARGIN)
     if winner is None:
         return Better({}, held=default.held if np.isfinite(default.log_density) else None)
-    moved = _fewest_moved(climber, winner, default, stuck)
+    # The flow may leave a plateau so slowly that a rule would stop on it.
+    found = unseen(climber, default) & ~unseen(climber, winner) & (winner.begin != 0)
+    kept = [name for name in climber.frame.priors if found[climber.mask([name])].any()]
+    moved = _fewest_moved(climber, winner, default, [*stuck, *kept])
     return Better(moved, winner.log_density - default.log_density, winner.held)
 
 

@@ -8,6 +8,7 @@ from ...core.modes.marginal import BREAKDOWNS
 from ...core.problem.problem import Problem
 from ...core.problem.state import Iterate, State
 from ..graph.compiled import is_dear
+from ..priors.prior import Quantiles
 from .climbs import Climb, Climber
 
 NUDGE = 0.03  # In prior sds: enough to break a symmetry, and too little to shift a prior.
@@ -16,6 +17,8 @@ _SCREENED_ROWS = 4e6  # and between those, as many as have this many rows in all
 _BEST, _UNSCREENED = 2, 3  # Kept of each kind, and of draws taken as they come.
 _RADII = (NUDGE, 1.0, 1.0, 1.0, 0.3, 1.0, 1.0, 1.0)  # Of the draws in turn, in prior sds.
 _LEAST_RADIUS = 1e-8  # Under a vague prior, a basin may lie this far below its width.
+_DEEPEST = 8.0  # In prior sds of a logarithm: four decades below a half-normal's median.
+_UNSEEN = 0.2  # The share of its prior variance that a variable keeps on a plateau.
 _SCANS = 2  # Times as many points as draws, shared out among the coordinates.
 _LEAST_POINTS, _SCAN_WIDTH = 12, 1.5  # Along one, and their spread in prior sds.
 _NO_INFORMATION = 1e-8  # Of its prior's.
@@ -24,14 +27,18 @@ _LEAST_PEAK = 1e-3  # Nats. Along an amplitude, every point scores alike but for
 
 def candidates(climber: Climber, default: Climb) -> list[Array]:
     """The model's initvals, draws from its priors, and peaks seen from the ``default`` climb."""
-    count = int(np.clip(_SCREENED_ROWS / climber.problem.likelihood.size, *_DRAWS))
-    count = _DRAWS[0] if is_dear(climber.coordinates.tapes.predictors.outputs) else count
-    rng = np.random.default_rng(0)
+    count, rng = _count(climber), np.random.default_rng(0)
     return [
         *_initvals(climber),
         *_drawn(climber, count, rng),
         *_peaks(climber, default, count, rng),
     ]
+
+
+def _count(climber: Climber) -> int:
+    if is_dear(climber.coordinates.tapes.predictors.outputs):
+        return _DRAWS[0]
+    return int(np.clip(_SCREENED_ROWS / climber.problem.likelihood.size, *_DRAWS))
 
 
 def _screened(climber: Climber, problem: Problem, point: Array) -> tuple[float, Array]:
@@ -77,8 +84,46 @@ def _drawn(climber: Climber, count: int, rng: np.random.Generator) -> list[Array
     radii[_UNSCREENED:, : problem.start.fitted.size] = 0.0
     draws = (radii + NUDGE * climber.mask(roles.own_scale)) * rng.standard_normal(radii.shape)
     draws[:, : problem.start.fitted.size] += _off_bounds(problem.start).fitted
-    ranked = sorted(draws[_UNSCREENED:], key=lambda each: -_screened(climber, problem, each)[0])
-    return [*draws[:_UNSCREENED], *ranked[:_BEST]]
+    return [*draws[:_UNSCREENED], *_best(climber, problem, draws[_UNSCREENED:], _BEST)]
+
+
+def _best(climber: Climber, problem: Problem, points: Array, count: int) -> list[Array]:
+    return sorted(points, key=lambda each: -_screened(climber, problem, each)[0])[:count]
+
+
+def off_plateau(climber: Climber, climb: Climb, rng: np.random.Generator) -> list[Array]:
+    """Where ``climb`` ended, with variables that the data do not see there at smaller magnitudes.
+
+    Nearly all of a vague prior's mass may lie where the curve is saturated.
+    """
+    problem, scaled = (
+        climber.problems.problem(climb.held),
+        climber.mask(climber.coordinates.roles.scaled),
+    )
+    if not (lost := unseen(climber, climb)).any():
+        return []
+    depths = _DEEPEST * rng.random((_count(climber), scaled.size))
+    near_center = rng.choice([-1, 1], depths.shape) * np.exp(-depths)
+    draws = np.where(climber.mask(_level_to_a_bound(climber)), -depths, near_center)
+    pools = (np.where(mask, draws, climb.end) for mask in (lost, scaled))
+    return [each for pool in pools for each in _best(climber, problem, pool, _BEST)]
+
+
+def unseen(climber: Climber, climb: Climb) -> Array:
+    """The coordinates under the common scale of which the data say little where ``climb`` ended."""
+    scaled = climber.mask(climber.coordinates.roles.scaled)
+    if not np.isfinite(climb.log_density):
+        return np.zeros(scaled.size, bool)
+    problem, (fitted, position) = climber.problems.problem(climb.held), climber.split(climb.end)
+    precision = problem.restore(Iterate(0, 0.0, fitted, position)).precision(1.0)
+    variances = np.append(0 * fitted, np.diag(precision.solve(np.eye(position.size))))
+    return np.asarray(scaled & (variances > _UNSEEN))
+
+
+def _level_to_a_bound(climber: Climber) -> list[str]:
+    """The variables whose priors, such as a half-normal or uniform, may hide far smaller values."""
+    priors = (climber.frame.priors[name] for name in climber.coordinates.roles.scaled)
+    return [each.name for each in priors if isinstance(each, Quantiles) and each.free.transform]
 
 
 def _peaks(climber: Climber, default: Climb, count: int, rng: np.random.Generator) -> list[Array]:

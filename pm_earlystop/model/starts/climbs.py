@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from contextlib import suppress
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ import scipy
 
 from ...core.linalg.matrices import Array
 from ...core.modes.marginal import BREAKDOWNS, finite
+from ...core.modes.maximum import COARSE_GROWTH, MOST_TO_ARRIVE, arrival
 from ...core.modes.newton import ROUGH_MODE, newton
 from ...core.path.methods.flow import GradientFlow
 from ...core.problem.problem import Problem
@@ -17,9 +17,8 @@ from ...core.problem.state import Iterate, State
 from ..priors.prior import Values
 from ..problem.problems import Problems
 
-FINE, COARSE = GradientFlow(), GradientFlow(6)  # A fit's own steps, and ones that only explore.
-_MOST_STEPS = 150  # Of either: they span any raw units.
-_FLAT = 1e3  # The width that stands in for a flat prior's, as a vague one's would.
+FINE, COARSE = GradientFlow.growth, COARSE_GROWTH  # A fit's own steps, and ones that only explore.
+_FLAT, _FLAT_LOG = 1e3, 3.0  # Widths that stand in for a flat prior's, as a vague one's would.
 _ROUNDS, _SETTLED = 3, 0.5  # Of fitting the noise and the rest in turn, until the gain is this.
 _MOST_NOISE = 12  # Numbers. More would cost more to fit than the climb.
 _POWELL = {"xtol": 1e-2, "ftol": 1e-4}  # Well within a nat.
@@ -40,8 +39,9 @@ class Climber:
 
     def __init__(self, problems: Problems) -> None:
         coordinates, priors = problems.coordinates, problems.coordinates.priors
-        flat = [name for name in coordinates.roles.shrunk if priors[name].flat]
-        self.problems = problems.changed({name: np.full(priors[name].size, _FLAT) for name in flat})
+        flat = (priors[name] for name in coordinates.roles.shrunk if priors[name].flat)
+        widths = {p.name: np.full(p.size, _FLAT_LOG if p.free.transform else _FLAT) for p in flat}
+        self.problems = problems.changed(widths)
         self.coordinates, initial = self.problems.coordinates, coordinates.initial
         self.frame = self.coordinates.frame(initial)
         places = (
@@ -97,27 +97,33 @@ class Climber:
         signs = [np.sign(information(held + each) - information(held - each)) for each in axes]
         return np.asarray(held + np.nan_to_num(signs) @ axes)
 
-    def climb(self, begin: Array, flow: GradientFlow) -> Climb:
-        """Follow the ``flow``, and then go to the mode, unless a fit would never get near it."""
+    def climb(self, begin: Array, growth: float) -> Climb:
+        """Follow the flow, and then go to the mode, unless a fit would never get near it."""
         climb = Climb(begin, begin, self.held, -np.inf)
         with suppress(*BREAKDOWNS):
-            state = arrival(self.problem, Iterate(0, 0.0, *self.split(begin)), flow)
-            if flow is FINE and state.iteration == _MOST_STEPS - 1:
+            state = arrival(self.problem, self._state(self.problem, begin), growth)
+            if growth == FINE and state.iteration == MOST_TO_ARRIVE - 1:
                 return self._ended(climb, state)
-            climb = self._ended(climb, newton(self.problem, state, 1.0, ROUGH_MODE)[0])
+            climb = self._at_mode(climb, self.problem, state)
             for _ in range(_ROUNDS if self._noise.size else 0):
                 problem, before = self.problems.problem(climb.held), climb.log_density
-                state = self._state(problem, climb.end)
-                climb = self._ended(climb, newton(problem, state, 1.0, ROUGH_MODE)[0])
+                climb = self._at_mode(climb, problem, self._state(problem, climb.end))
                 if climb.log_density < before + _SETTLED:
                     break
         return climb
+
+    def _at_mode(self, climb: Climb, problem: Problem, state: State) -> Climb:
+        """At the mode near ``state``, unless a stand-in's thin tail has pulled that downhill."""
+        mode = newton(problem, state, 1.0, ROUGH_MODE)[0]
+        ends = (mode, state) if mode.loglik < state.loglik - _SETTLED else (mode,)
+        return max((self._ended(climb, each) for each in ends), key=lambda c: c.log_density)
 
     def _state(self, problem: Problem, point: Array) -> State:
         return problem.profiled(Iterate(0, 0.0, *self.split(point)))
 
     def _ended(self, climb: Climb, state: State) -> Climb:
-        end, priors = _point(state), self.frame.priors.items()
+        # A flat prior's density grows without end on a log scale.
+        end, priors = _point(state), [(n, p) for n, p in self.frame.priors.items() if not p.flat]
         values, held = self.values(end), self._with_best_noise(end, climb.held)
         own = (prior.log_density(prior.forward(values[n], values), values) for n, prior in priors)
         return Climb(
@@ -127,11 +133,3 @@ class Climber:
 
 def _point(state: State) -> Array:
     return np.append(state.fitted, state.position)
-
-
-def arrival(problem: Problem, begin: Iterate, flow: GradientFlow) -> State:
-    """The ``flow`` at the time that the priors as written amount to, or sooner at the top."""
-    for state in islice(flow.iterate_from(problem, problem.profiled(begin)), _MOST_STEPS):
-        if state.time >= 1 or state.decrement < ROUGH_MODE:
-            break
-    return state

@@ -176,3 +176,26 @@ def test_a_sine_beside_a_large_vector_finds_its_frequency(term, size, monkeypatc
         dt = pes.fit()
     assert dt.attrs["status"] == "stopped"
     assert abs(dt["estimate"]["w"]) == pytest.approx(2.3, abs=0.02)
+
+
+CURVES = {
+    "Gompertz": (lambda m, x, a, b, c: a * m.exp(-b * m.exp(-c * x)), (12, 9, 5)),
+    "logistic": (lambda m, x, a, b, c: a / (1 + m.exp(c * (b - x))), (40, 0.45, 25)),
+}
+
+
+@pytest.mark.parametrize("curve", CURVES)
+@pytest.mark.parametrize(
+    "prior",
+    [lambda name: pm.HalfNormal(name, 1000), lambda name: pm.Uniform(name, 0, 1000), pm.HalfFlat],
+    ids=["half-normal", "uniform", "half-flat"],
+)
+def test_a_curve_that_is_saturated_at_a_vague_priors_centre_reaches_least_squares(curve, prior):
+    (formula, truth), x = CURVES[curve], np.linspace(0.01, 1, 60)
+    y = formula(np, x, *truth) + np.random.default_rng(1).normal(0, 0.4, x.size)
+    with pm.Model():
+        mean = formula(pm.math, x, *map(prior, "abc"))
+        pm.Normal("y", mean, pm.HalfNormal("sigma", y.std()), observed=y)
+        found = pes.fit()["estimate"]
+    least = 2 * optimize.least_squares(lambda v: formula(np, x, *v) - y, truth).cost
+    assert np.sum((formula(np, x, *(found[name].item() for name in "abc")) - y) ** 2) < 1.1 * least

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 
 from ...errors import ModelError
-from ...modes.maximum import flow_step
+from ...modes.maximum import FIRST_STEP, flow
 from ...problem.linear_gaussian import FilteredState, LinearGaussian
 from ...problem.problem import Problem
 from ...problem.state import State
 from ..method import Method
 
-_FIRST_STEP = 0.04  # Of a stable step: it fits 2% of the best known direction.
 _MOST_GROWTH = 10  # Coarser steps could jump from too early to too late.
 _TIME_SPAN = 400  # Nats of time that the default max_iter covers: most of floating point's range.
 
@@ -52,22 +52,14 @@ class GradientFlow(Method):
         if not isinstance(problem, LinearGaussian):
             return None
         steps = (np.float64(self.growth) ** iteration - 1) / (self.growth - 1)
-        time = _FIRST_STEP * problem.stable_step() * steps
+        time = FIRST_STEP * problem.stable_step() * steps
         return problem.filtered(lambda values: np.exp(-time * values), iteration, time)
 
     def iterate(self, problem: Problem) -> Iterator[State]:
-        return self.iterate_from(problem, self.at(problem, 0) or problem.initial_state())
-
-    def iterate_from(self, problem: Problem, state: State) -> Iterator[State]:
-        """The iterates from any ``state`` of a problem that has no closed form."""
-        step = _FIRST_STEP * problem.geometry.stable_step(state)
-        while True:
-            yield state
+        if not isinstance(problem, LinearGaussian):
+            yield from flow(problem, problem.initial_state(), self.growth)
+            return
+        for iteration in count():
+            yield (state := self.at(problem, iteration) or problem.initial_state())
             if state.ending:
-                return
-            if exact := self.at(problem, state.iteration + 1):
-                state = exact
-            elif accepted := flow_step(problem, state, step):
-                state, step = accepted[0], self.growth * accepted[1]
-            else:
                 return
