@@ -174,7 +174,7 @@ def _checked(
     both, rng = posteriors(job, given, draws, seed), np.random.default_rng(seed_for(seed, "checks"))
     stop = next(iter(path.stops.values()))
     groups, attrs, skipped = _as_written(dt, job, stop, both, rng)
-    judgements, found, curve = judged(job, path, both.judge, known, rng)
+    judgements, found, curve = judged(job, path, both, known, rng)
     if source := both.judge or both.own:
         attrs |= {"reference": source.route, "draws": source.count, **source.diagnostics}
     attrs["judge"] = "posterior" if both.judge is both.own else "reference"

@@ -53,6 +53,16 @@ def test_data_that_vary_more_than_their_model_are_judged_by_held_out_residuals(f
     )
 
 
+def test_there_is_no_band_where_the_predictors_units_would_decide_it():
+    rng = np.random.default_rng(9)
+    x, units = rng.normal(size=(600, 20)), 10 ** rng.uniform(-1.5, 1.5, 20)
+    y = rng.binomial(1, 1 / (1 + np.exp(-x @ rng.normal(0, 0.22, 20))))
+    mixed, alike = (pes.study(regression(each, y, "bernoulli"), **QUICK) for each in (x * units, x))
+    assert "lower" in alike["error_curve"]
+    assert "lower" not in mixed["error_curve"]
+    assert "units differ too much" in mixed["checks"].attrs["reason"]
+
+
 def test_a_judge_in_the_wrong_units_is_overruled():
     rng, overruled = np.random.default_rng(0), []
     for _ in range(6):

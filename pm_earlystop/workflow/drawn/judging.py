@@ -7,21 +7,23 @@ import xarray as xr
 
 from ...core.checks import verdicts
 from ...core.checks.risk import Risk, estimate_risk
+from ...core.checks.units import units_matter
 from ...core.checks.verdicts import Judgement, unjudgeable
 from ...core.levels import BAND
 from ...core.linalg.matrices import Array
 from ...core.path.driver import Path
-from ...core.posterior.draws import Posterior
 from ...model.posteriors.losses import divergences_of, losses_of, obstacle_to_judging
 from ...model.priors.frame import rows_of
 from ...model.priors.prior import Values
+from ...model.problem.reading import Reading
 from ...results.labels import table
 from ..shared.job import Job
-from .posteriors import has_reference
+from .posteriors import Posteriors, has_reference
 
 _MOST_JUDGED = 300  # Iterates: more than a plot can show.
 _NO_PRIOR = "no prior of ours suits pixels or cells well enough to judge them"
 _CONTRADICTED = "the data find an iterate good that the posterior takes to be poor"
+_MIXED_UNITS = "the predictors' units differ too much for one scale, so standardise them"
 
 
 class Judged(NamedTuple):
@@ -33,8 +35,9 @@ class Judged(NamedTuple):
 
 
 def judged(
-    job: Job, path: Path, judge: Posterior | None, truth: Values | None, rng: np.random.Generator
+    job: Job, path: Path, both: Posteriors, truth: Values | None, rng: np.random.Generator
 ) -> Judged:
+    judge, is_reference = both.judge, both.judge is not both.own
     reading, unknown = job.reading, [Judgement()] * len(path.stops)
     if obstacle := unjudgeable(job.problem.likelihood):
         return Judged(unknown, {"message": obstacle})
@@ -54,6 +57,8 @@ def judged(
         if not reason and risk and verdicts.judge_path(losses, risk.dispersion)[1]:
             otherwise = "off_path"
         reason = reason or _objection(risk, losses[:, :-1])
+        if not reason and risk and is_reference and _units_matter(reading):
+            reason = _MIXED_UNITS
         if not reason:
             curve = table(verdicts.error_curve(losses[:, :-1]) | known, iteration=numbers)
             judgements = [verdicts.judge(losses, column, ess) for column in columns]
@@ -66,6 +71,10 @@ def judged(
     return Judged(
         [verdicts.judge_by_risk(risk, column, otherwise) for column in columns], attrs, curve
     )
+
+
+def _units_matter(reading: Reading) -> bool:
+    return units_matter(reading.problem, reading.problems.scaled, reading.marginal_fit)
 
 
 def _objection(risk: Risk | None, losses: Array) -> str | None:
