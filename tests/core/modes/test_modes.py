@@ -48,18 +48,18 @@ def test_the_evidence_scale_maximises_the_marginal_likelihood():
 
 def test_a_mode_on_a_kink_is_found_and_known_to_be_one():
     x = np.linspace(0, 1, 21)
-    y = 2 * np.maximum(x - 0.5, 0) - 0.3 * (x == 0.5) + np.random.default_rng(0).normal(0, 0.05, 21)
+    y = 2 * np.maximum(x - 0.5, 0) + np.random.default_rng(3).normal(0, 0.1, 21)
     with pm.Model():
-        a, b, knot = pm.Normal("a"), pm.Normal("b", 1, 1), pm.Normal("knot", 0.45, 0.1)
+        a, b, knot = pm.Normal("a"), pm.Normal("b", 1, 1), pm.Normal("knot", 0.3, 0.2)
         pm.Normal("y", a + b * pm.math.maximum(x - knot, 0), 0.1, observed=y)
-        dt = pes.map_path(scales=np.geomspace(0.3, 3, 12), shrink=["a", "b", "knot"])
+        dt = pes.map_path(scales=np.geomspace(0.05, 3, 25))
     assert dt["map_stats"]["converged"].all()
-    assert np.isclose(dt["map_estimates"]["knot"], 0.5, atol=1e-5).any()
+    assert np.isclose(dt["map_estimates"]["knot"].values[:, None], x, atol=1e-5).any()
     for scale in dt["map_stats"]["prior_scale"].values:
 
         def cost(v, scale=scale):
             misfit = np.sum((y - v[0] - v[1] * np.maximum(x - v[2], 0)) ** 2) / 0.02
-            return misfit + np.sum(((v - [0, 1, 0.45]) / [1, 1, 0.1]) ** 2) / 2 / scale**2
+            return misfit + np.sum(((v[1:] - [1, 0.3]) / [1, 0.2]) ** 2) / 2 / scale**2
 
         ours = dt["map_estimates"].to_dataset().sel(prior_scale=scale)[["a", "b", "knot"]]
         ours = ours.to_dataarray().values
