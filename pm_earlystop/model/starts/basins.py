@@ -65,13 +65,34 @@ def _searched(climber: Climber, stuck: Collection[str]) -> Better:
         if max(each.log_density for each in climbs) < best.log_density + _TIE:
             break
     winner = _winner(climber, climbs, -np.inf if stuck else default.log_density + MARGIN)
-    if winner is None:
-        return Better({}, held=default.held if np.isfinite(default.log_density) else None)
-    # The flow may leave a plateau so slowly that a rule would stop on it.
-    found = unseen(climber, default) & ~unseen(climber, winner) & (winner.begin != 0)
-    kept = [name for name in climber.frame.priors if found[climber.mask([name])].any()]
-    moved = _fewest_moved(climber, winner, default, [*stuck, *kept])
-    return Better(moved, winner.log_density - default.log_density, winner.held)
+    best, begin, names = winner or default, default.begin, list[str]()
+    if winner is not None:
+        # The flow may leave a plateau so slowly that a rule would stop on it.
+        found = unseen(climber, default) & ~unseen(climber, winner) & (winner.begin != 0)
+        kept = [name for name in climber.frame.priors if found[climber.mask([name])].any()]
+        begin, names = _fewest_moved(climber, winner, default, [*stuck, *kept])
+    if not np.isfinite(best.log_density):
+        return Better({})
+    gain = best.log_density - default.log_density
+    if nearer := _past_plateau(climber, best._replace(begin=begin)):
+        begin, names, gain = nearer[0], list(climber.frame.priors), max(gain, nearer[1])
+    whites = climber.coordinates.whites(*climber.split(begin))
+    return Better({name: whites[name] for name in names}, gain, best.held)
+
+
+def _past_plateau(climber: Climber, climb: Climb) -> tuple[Array, float] | None:
+    """A start further on, and its gain, where only the flow can cross a plateau at the first.
+
+    Held values and the default rule rest on modes that Newton's method finds from the start.
+    """
+    level = unseen(climber, climb._replace(end=climb.begin)) & ~unseen(climber, climb)
+    if not level.any() or (loss := climb.log_density - climber.direct(climb).log_density) < MARGIN:
+        return None
+    for trial in (_advanced(climb, share) for share in _SHARES):
+        ends = (climber.direct(trial), climber.climb(trial.begin, FINE))
+        if min(each.log_density for each in ends) > climb.log_density - _TIE:
+            return trial.begin, loss
+    return None
 
 
 def _winner(climber: Climber, climbs: list[Climb], needed: float) -> Climb | None:
@@ -99,8 +120,8 @@ def _advanced(climb: Climb, share: float) -> Climb:
 
 def _fewest_moved(
     climber: Climber, winner: Climb, default: Climb, stuck: Collection[str]
-) -> dict[str, Array]:
-    """Where the ``winner`` began, for the variables without which it would not have won."""
+) -> tuple[Array, list[str]]:
+    """Where the ``winner`` began, in the variables without which it would not have won."""
     begin, names, gaps = winner.begin, list(climber.frame.priors), np.abs(winner.end - default.end)
 
     def still_wins(trial: Array) -> bool:
@@ -114,5 +135,4 @@ def _fewest_moved(
         if name not in stuck and (np.array_equal(trial, begin) or still_wins(trial)):
             begin = trial
             names.remove(name)
-    whites = climber.coordinates.whites(*climber.split(begin))
-    return {name: whites[name] for name in names}
+    return begin, names

@@ -106,7 +106,7 @@ def off_plateau(climber: Climber, climb: Climb, rng: np.random.Generator) -> lis
     near_center = rng.choice([-1, 1], depths.shape) * np.exp(-depths)
     draws = np.where(climber.mask(_level_to_a_bound(climber)), -depths, near_center)
     pools = (np.where(mask, draws, climb.end) for mask in (lost, scaled))
-    return [each for pool in pools for each in _best(climber, problem, pool, _BEST)]
+    return [each for pool in pools for each in _best(climber, problem, pool, 2 * _BEST)]
 
 
 def unseen(climber: Climber, climb: Climb) -> Array:

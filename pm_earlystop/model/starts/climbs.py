@@ -112,6 +112,15 @@ class Climber:
                     break
         return climb
 
+    def direct(self, climb: Climb) -> Climb:
+        """Where Newton's method alone leads from where ``climb`` began, at its noise."""
+        with suppress(*BREAKDOWNS):
+            problem = self.problems.problem(climb.held)
+            return self._ended(
+                climb, newton(problem, self._state(problem, climb.begin), 1.0, ROUGH_MODE)[0]
+            )
+        return climb._replace(log_density=-np.inf)
+
     def _at_mode(self, climb: Climb, problem: Problem, state: State) -> Climb:
         """At the mode near ``state``, unless a stand-in's thin tail has pulled that downhill."""
         mode = newton(problem, state, 1.0, ROUGH_MODE)[0]

@@ -59,8 +59,9 @@ def at_a_bound(problem: Problem, state: State) -> bool:
         return False
     left = 2 * (top.loglik - state.loglik)
     unfitted = state.curvature.rank + state.fitted.size - state.df
+    spent = left <= _SLOWED + unfitted * problem.dispersion
     return bool(
-        left <= _SLOWED + unfitted * problem.dispersion and state.decrement > 2 * left + _SLOWED
+        spent and state.decrement > 2 * left + _SLOWED and not _on_a_plateau(problem, state)
     )
 
 
