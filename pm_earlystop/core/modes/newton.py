@@ -91,7 +91,7 @@ def _along_kink(
         other = problem.state(state.position + _ACROSS * step / np.sqrt(gradient @ step), state)
         jump = gradient - (other.score - other.position / variance)
         turn = precision.solve(jump)
-        share = np.clip(jump @ step / max(jump @ turn, TINY), 0.0, 1.0)
+        share = np.clip(jump @ step / max(float(jump @ turn), TINY), 0.0, 1.0)
         step = step - share * turn
         if (gradient - share * jump) @ step < _ON_KINK:
             return state, precision, True

@@ -61,9 +61,11 @@ def _searched(climber: Climber, stuck: Collection[str]) -> Better:
     rng = np.random.default_rng(0)
     for _ in range(_PLATEAUS):
         best = max(default, *climbs, key=lambda each: each.log_density)
-        climbs += [climber.climb(begin, COARSE) for begin in off_plateau(climber, best, rng)]
+        sharper = climber.at_noise_of(best)
+        climbs += [sharper.climb(begin, COARSE) for begin in off_plateau(climber, best, rng)]
         if max(each.log_density for each in climbs) < best.log_density + _TIE:
             break
+        climber = sharper
     winner = _winner(climber, climbs, -np.inf if stuck else default.log_density + MARGIN)
     best, begin, names = winner or default, default.begin, list[str]()
     if winner is not None:

@@ -17,7 +17,7 @@ _SCREENED_ROWS = 4e6  # and between those, as many as have this many rows in all
 _BEST, _UNSCREENED = 2, 3  # Kept of each kind, and of draws taken as they come.
 _RADII = (NUDGE, 1.0, 1.0, 1.0, 0.3, 1.0, 1.0, 1.0)  # Of the draws in turn, in prior sds.
 _LEAST_RADIUS = 1e-8  # Under a vague prior, a basin may lie this far below its width.
-_DEEPEST = 8.0  # In prior sds of a logarithm: four decades below a half-normal's median.
+_DEEPEST = 11.0  # In prior sds of a logarithm: five decades below a half-normal's median.
 _UNSEEN = 0.2  # The share of its prior variance that a variable keeps on a plateau.
 _SCANS = 2  # Times as many points as draws, shared out among the coordinates.
 _LEAST_POINTS, _SCAN_WIDTH = 12, 1.5  # Along one, and their spread in prior sds.
@@ -41,7 +41,9 @@ def _count(climber: Climber) -> int:
     return int(np.clip(_SCREENED_ROWS / climber.problem.likelihood.size, *_DRAWS))
 
 
-def _screened(climber: Climber, problem: Problem, point: Array) -> tuple[float, Array]:
+def _screened(
+    climber: Climber, problem: Problem, point: Array, variance: float = 1.0
+) -> tuple[float, Array]:
     """The log posterior that one Gauss-Newton step from ``point`` expects, and that step.
 
     It settles the amplitudes, without which no frequency scores better than another.
@@ -49,11 +51,12 @@ def _screened(climber: Climber, problem: Problem, point: Array) -> tuple[float, 
     fitted, position = climber.split(point)
     try:
         state = problem.restore(Iterate(0, 0.0, fitted, position))
-        height, step = problem.log_posterior(state, 1.0), 0 * point
+        height, step = problem.log_posterior(state, variance), 0 * point
         if np.isfinite(height) and not climber.coordinates.roles.variables.densities:
             own, gain = state.information.fitted_step(problem.likelihood.score(state.eta))
-            shift = state.precision(1.0).solve(state.score - position)
-            height += (gain + shift @ (state.score - position)) / 2
+            slope = state.score - position / variance
+            shift = state.precision(variance).solve(slope)
+            height += (gain + shift @ slope) / 2
             step = np.append(own - state.information.coupling @ shift, shift)
     except BREAKDOWNS:
         return -np.inf, 0 * point
@@ -84,11 +87,11 @@ def _drawn(climber: Climber, count: int, rng: np.random.Generator) -> list[Array
     radii[_UNSCREENED:, : problem.start.fitted.size] = 0.0
     draws = (radii + NUDGE * climber.mask(roles.own_scale)) * rng.standard_normal(radii.shape)
     draws[:, : problem.start.fitted.size] += _off_bounds(problem.start).fitted
-    return [*draws[:_UNSCREENED], *_best(climber, problem, draws[_UNSCREENED:], _BEST)]
+    return [*draws[:_UNSCREENED], *_ranked(climber, problem, draws[_UNSCREENED:], 1.0)[:_BEST]]
 
 
-def _best(climber: Climber, problem: Problem, points: Array, count: int) -> list[Array]:
-    return sorted(points, key=lambda each: -_screened(climber, problem, each)[0])[:count]
+def _ranked(climber: Climber, problem: Problem, points: Array, variance: float) -> list[Array]:
+    return sorted(points, key=lambda each: -_screened(climber, problem, each, variance)[0])
 
 
 def off_plateau(climber: Climber, climb: Climb, rng: np.random.Generator) -> list[Array]:
@@ -102,11 +105,13 @@ def off_plateau(climber: Climber, climb: Climb, rng: np.random.Generator) -> lis
     )
     if not (lost := unseen(climber, climb)).any():
         return []
-    depths = _DEEPEST * rng.random((_count(climber), scaled.size))
+    depths = _DEEPEST * rng.random((2 * _count(climber), scaled.size))
     near_center = rng.choice([-1, 1], depths.shape) * np.exp(-depths)
     draws = np.where(climber.mask(_level_to_a_bound(climber)), -depths, near_center)
     pools = (np.where(mask, draws, climb.end) for mask in (lost, scaled))
-    return [each for pool in pools for each in _best(climber, problem, pool, 2 * _BEST)]
+    return [
+        each for pool in pools for each in _ranked(climber, problem, pool, _DEEPEST)[: 2 * _BEST]
+    ]
 
 
 def unseen(climber: Climber, climb: Climb) -> Array:

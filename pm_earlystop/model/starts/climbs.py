@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from contextlib import suppress
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -52,6 +53,12 @@ class Climber:
         start = self.problems.problem(initial).start
         self.held = self._sharpened(self._with_best_noise(_point(start), initial))
         self.problem = self.problems.problem(self.held)
+
+    def at_noise_of(self, climb: Climb) -> "Climber":
+        """The same with the noise that ``climb`` left. A saturated start's hides every slope."""
+        other = copy(self)
+        other.held, other.problem = climb.held, self.problems.problem(climb.held)
+        return other
 
     def split(self, point: Array) -> list[Array]:
         return np.split(point, [self.coordinates.basis.shape[1]])
