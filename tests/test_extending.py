@@ -31,7 +31,7 @@ class Hyperbolic(Geometry):
 
     name = "hyperbolic"
 
-    def penalty(self, position):
+    def penalty(self, problem, position):
         return np.sum(np.cosh(position) - 1, axis=-1)
 
     def mode(self, problem, near, variance):
@@ -44,7 +44,7 @@ class Hyperbolic(Geometry):
     def scale_range(self, start):
         return 0.01, 3.0
 
-    def squared_distance(self, mode, position):
+    def squared_distance(self, problem, mode, position):
         gap = position - mode.position
         return gap @ mode.information(gap) + gap**2 @ np.cosh(mode.position) / mode.time
 

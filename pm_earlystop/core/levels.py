@@ -1,5 +1,8 @@
 """The levels at which results are stated and judged."""
 
+from statistics import NormalDist
+
+ONE_SD = NormalDist().cdf(1)  # The level of the quantile that lies one sd above a normal's mean.
 BAND = 0.89  # The probability of every interval, as in ArviZ.
 BAND_LEVELS = ((1 - BAND) / 2, (1 + BAND) / 2)
 TOLERATED = 1.25  # A stop is poor under a draw when its loss is above this multiple of the least.

@@ -11,7 +11,7 @@ from ..path.driver import Path
 from ..problem.problem import MapPath, Problem, Progress
 from ..problem.state import Iterate, State
 
-_BELOW, _ABOVE = 1.5, 2.0  # A searched grid passes the theory's scales by these factors.
+_BELOW = 1.5  # A searched grid begins this many times below the theory's least scale.
 _SPARE_SCALES, _MOST_SCALES = 10, 80  # It has this many more scales than iterates, up to a cap.
 _DISTINCT = 1.1  # A further scale is at least this many times the last matched one.
 
@@ -29,7 +29,7 @@ def distance(problem: Problem, mode: State, position: Array) -> float:
     """
     if mode.time == 0:
         return 0.0
-    squares = problem.geometry.squared_distance(mode, position)
+    squares = problem.geometry.squared_distance(problem, mode, position)
     return float(np.sqrt(max(squares, 0.0) / max(problem.start.curvature.informed, 1.0)))
 
 
@@ -94,7 +94,7 @@ def _searched(
 ) -> tuple[MapPath, Array]:
     """The modes on a grid of scales, and the row of the nearest to each iterate."""
     theory = np.sqrt([each.time for each in iterates if each.time > 0] or [1.0])
-    grid = np.geomspace(theory.min() / _BELOW, theory.max() * _ABOVE, count)
+    grid = np.geomspace(theory.min() / _BELOW, theory.max() * problem.geometry.reach, count)
     modes = problem.modes(np.append(0.0, grid), advance)
     states = (problem.restore_mode(modes, row + 1) for row in range(count))
     distances = [[distance(problem, mode, each.position) for each in iterates] for mode in states]

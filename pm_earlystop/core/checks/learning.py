@@ -63,7 +63,8 @@ def score_estimators(
     """
     train, path = plain[0], run(freed[0], method, {"stop": rule}, record=False)
     stop = freed[0].restore(path.stops["stop"])
-    mode, mode_found = train.geometry.mode(train, stop if freed is plain else train.start, scale**2)
+    near, scale = stop if freed is plain else train.start, scale * train.geometry.unit_scale(train)
+    mode, mode_found = train.geometry.mode(train, near, scale**2)
     maximum = cast(State, train.maximum_from(mode))
     rows, size = [], train.likelihood.rows
     start_loss = -train.start.data_loglik / size

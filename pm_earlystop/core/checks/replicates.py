@@ -17,8 +17,8 @@ from ..parallel import Gathered, gather
 from ..path.driver import Path, run
 from ..path.freeing import Freeing
 from ..path.method import Method
+from ..path.methods.em import ExpectationMaximization
 from ..path.rule import Rule
-from ..path.rules.adjusted import LeastRisk
 from ..problem.linear_gaussian import LinearGaussian
 from ..problem.policies import FACTORIZATION_LIMIT
 from ..problem.problem import Problem, Progress
@@ -81,7 +81,7 @@ class Experiment:
             return int(np.clip(_BATCHED_WORK // (steps * rows * min(rows, size)), *_BATCHED_COUNTS))
         gram = _GRAM_WORK * min(size, FACTORIZATION_LIMIT) * min(rows, size, _GRAM_SIDE)
         work = _STEP_WORK * (1 if self.problem.affine else _CURVED_STEP) + rows * (_ROW_WORK + gram)
-        if self.problem.geometry.default_rule == LeastRisk.criterion:
+        if isinstance(self.method, ExpectationMaximization):
             work = _EM_STEP_WORK + _EM_ROW_WORK * (rows + size)
         if steps * work > _TOO_DEAR:
             return 0
@@ -181,10 +181,11 @@ class Experiment:
         if self.fixed_scale is not None:
             problem, loss = base, loss if base is problem else base.loss_from(truths)
             fixed = (self.fixed_scale / units).reshape(truths.shape[:-1])
+            unit = problem.geometry.unit_scale(problem)
             for name, scale in (("fixed_prior", fixed), ("evidence", problem.evidence_scale())):
                 if scale is not None:
                     fits[name] = {"reached": 1, "prior_scale": scale}
-                    fits[name]["loss"] = loss(problem.mode(scale))
+                    fits[name]["loss"] = loss(problem.mode(scale * unit))
             best = problem.maximum if problem.budget.refits else None
             fits["mle"] = {"loss": loss(best) if best and best.ending == "converged" else np.nan}
         return fits, curve

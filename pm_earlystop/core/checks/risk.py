@@ -95,7 +95,8 @@ def estimate_risk(
         # Past that, the loss that a fit seems to save is no more than it would lose on new labels.
         loss = np.maximum(loss, loss[loss >= _UNSEPARATED * df].min(initial=loss[0]))
     elif df[best := int(np.argmin(loss + dispersion * df))] * _ROWS_A_DF <= problem.likelihood.rows:
-        dispersion = _held_out_dispersion(problem.restore(iterates[best])) or dispersion
+        state = problem.geometry.whitened(problem, problem.restore(iterates[best]))
+        dispersion = _held_out_dispersion(state) or dispersion
     return Risk("held-out residuals", loss + dispersion * df, df, dispersion, divergences)
 
 

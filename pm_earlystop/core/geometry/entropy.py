@@ -77,7 +77,7 @@ class Entropy(Geometry):
         seen = sums > _UNSEEN * sums.max()
         return sums if seen.all() else np.where(seen, sums, sums[seen].mean())
 
-    def penalty(self, position: Array) -> Any:
+    def penalty(self, problem: Problem, position: Array) -> Any:
         return special.kl_div(position, self.center) @ self.weights
 
     def stable_step(self, start: State) -> float:
@@ -92,7 +92,7 @@ class Entropy(Geometry):
         low, high = np.multiply(_SCALE_RANGE, np.sqrt(self.unit_variance(start)))
         return low, high
 
-    def squared_distance(self, mode: State, position: Array) -> float:
+    def squared_distance(self, problem: Problem, mode: State, position: Array) -> float:
         """The distance in square roots, which stay meaningful where an image is near zero."""
         gap = 2 * np.sqrt(self.weights) * (np.sqrt(position) - np.sqrt(mode.position))
         eta = mode.predictor(mode.fitted, position)

@@ -37,7 +37,7 @@ class NormalGeometry(Geometry):
             kind = LinearGaussian if exact else Quadratic
         return kind(predictor, likelihood, self, seed)
 
-    def penalty(self, position: Array) -> Any:
+    def penalty(self, problem: Problem, position: Array) -> Any:
         return np.vecdot(position, position) / 2
 
     def mode(self, problem: Problem, near: State, variance: float) -> tuple[State, bool]:
@@ -77,7 +77,7 @@ class NormalGeometry(Geometry):
         low, high = _SCALE_RANGE / np.sqrt([values.max(), values.min()] if values.size else [1, 1])
         return low, high
 
-    def squared_distance(self, mode: State, position: Array) -> float:
+    def squared_distance(self, problem: Problem, mode: State, position: Array) -> float:
         gap = position - mode.position
         return float(gap @ mode.information(gap) + gap @ gap / mode.time)
 

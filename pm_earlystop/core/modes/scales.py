@@ -41,8 +41,10 @@ def curvature_stats(problem: Problem, modes: MapPath, advance: Progress) -> dict
     rows = []
     for row, variance in enumerate(modes.scales**2):
         mode = problem.restore_mode(modes, row)
-        values, counts = mode.curvature.values, mode.curvature.counts
         evidence = problem.log_posterior(mode, variance) if variance else mode.loglik
+        evidence = evidence if problem.geometry.has_evidence else np.nan
+        mode = problem.geometry.whitened(problem, mode)
+        values, counts = mode.curvature.values, mode.curvature.counts
         evidence += fitted_volume(mode) - np.log1p(variance * values) @ counts / 2
         df = mode.fitted.size + values * ridge_gain(variance)(values) @ counts
         rows.append((df, elpd_loo(mode, variance), evidence))

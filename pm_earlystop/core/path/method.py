@@ -64,6 +64,10 @@ class Method(Choice, ABC):
         """Whether the curvature at each iterate is worth its cost, and means the flow's."""
         return True
 
+    def expects_more(self, problem: Problem, state: State) -> bool:
+        """Whether it knows that a loss which is level at ``state`` may yet fall."""
+        return False
+
     def is_cheap(self, problem: Problem) -> bool:
         """Whether a path can wait for every rule at little cost."""
         return problem.budget.refits and self.uses_curvature(problem)

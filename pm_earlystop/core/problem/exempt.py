@@ -28,6 +28,12 @@ class Exempt:
     z: Array = field(default_factory=lambda: np.zeros(0))
     """By how much each contradicted the common scale, or NaN for one that was asked for."""
 
+    @classmethod
+    def standard(cls, mask: Array) -> Self:
+        """The shrunk coordinates in ``mask``, each at scale 1."""
+        places = np.flatnonzero(mask)
+        return cls(places, *(np.full(places.size, each) for each in (0.0, 1.0, np.nan)))
+
     def __len__(self) -> int:
         return self.places.size
 

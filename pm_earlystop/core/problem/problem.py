@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -17,6 +17,8 @@ from .state import Iterate, State
 
 type Progress = Callable[[int], None]
 """Told how many more pieces of work are finished."""
+type Search = Callable[[State, float], tuple[State, bool]]
+"""From a state near it and a variance, the mode and whether it was reached."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,17 @@ class MapPath:
         rows = Iterate.stacked(points)
         return cls(scales, rows.fitted, rows.position, np.asarray(converged))
 
+    @classmethod
+    def along(cls, start: State, search: Search, scales: Array, advance: Progress) -> Self:
+        """The mode at each scale. Each ``search`` starts from the mode at the scale below."""
+        state, points, converged = start, {}, scales == 0
+        for i in np.argsort(scales):
+            if scales[i] > 0:
+                state, converged[i] = search(state, scales[i] ** 2)
+            points[i] = Iterate.at(state)
+            advance(1)
+        return cls.of(scales, [points[i] for i in range(scales.size)], converged)
+
 
 class Geometry(ABC):
     """A way of stepping, with the centred prior that stopping early then amounts to.
@@ -43,6 +56,10 @@ class Geometry(ABC):
     name: ClassVar[str]
     default_rule: ClassVar[str] = "least_risk"
     """The family of criteria from which ``"chi2_adjusted"`` picks."""
+    reach: ClassVar[float] = 2.0
+    """The most by which the scale nearest to an iterate may pass the root of its time."""
+    has_evidence: ClassVar[bool] = True
+    """Whether its prior is smooth enough for Laplace's method to give the marginal likelihood."""
 
     def problem(self, predictor: Predictor, likelihood: Likelihood, seed: int = 0) -> "Problem":
         """The kind of problem that suits them."""
@@ -53,7 +70,7 @@ class Geometry(ABC):
         return problem.unprofiled(State, np.zeros(problem.predictor.n_shrunk))
 
     @abstractmethod
-    def penalty(self, position: Array) -> Any:
+    def penalty(self, problem: "Problem", position: Array) -> Any:
         """Minus the log of the centred prior at scale 1, up to a constant."""
 
     def stable_step(self, start: State) -> float:
@@ -65,14 +82,8 @@ class Geometry(ABC):
         """The posterior mode at the scale ``√variance``, and whether the search converged."""
 
     def modes(self, problem: "Problem", scales: Array, advance: Progress) -> MapPath:
-        """The mode at each scale. Each search starts from the mode at the scale below."""
-        state, points, converged = problem.start, {}, scales == 0
-        for i in np.argsort(scales):
-            if scales[i] > 0:
-                state, converged[i] = self.mode(problem, state, scales[i] ** 2)
-            points[i] = Iterate.at(state)
-            advance(1)
-        return MapPath.of(scales, [points[i] for i in range(scales.size)], converged)
+        """The mode at each scale."""
+        return MapPath.along(problem.start, partial(self.mode, problem), scales, advance)
 
     def own_mode(self, problem: "Problem") -> State:
         """The mode at scale 1."""
@@ -83,8 +94,20 @@ class Geometry(ABC):
         """Scales from one that stays near the start to one that leaves the data free."""
 
     @abstractmethod
-    def squared_distance(self, mode: State, position: Array) -> float:
+    def squared_distance(self, problem: "Problem", mode: State, position: Array) -> float:
         """The squared distance in posterior sds from a ``mode``, whose time is its variance."""
+
+    def width(self, problem: "Problem", scale: float) -> float:
+        """The centred prior's sd at that ``scale``, or half its central 68%, in the metric."""
+        return scale
+
+    def unit_scale(self, problem: "Problem") -> float:
+        """The scale at which the centred prior is as wide as the priors as written."""
+        return 1.0
+
+    def whitened(self, problem: "Problem", state: State) -> State:
+        """``state`` in coordinates where the penalty has a curvature of 1."""
+        return state
 
     def nearest_scale(self, problem: "Problem", state: State) -> Any | None:
         """The scale whose mode is nearest to ``state``, if that can be told without any mode."""
@@ -183,20 +206,21 @@ class Problem:
     def profiled(self, guess: Iterate, near: State | None = None) -> State:
         eta = self.predictor(guess.fitted, guess.position)
         fitted, eta = self.start.profile(guess.fitted, guess.position, eta)
-        return self._placed(Iterate(guess.iteration, guess.time, fitted, guess.position), eta, near)
+        return self.placed(Iterate(guess.iteration, guess.time, fitted, guess.position), eta, near)
 
     def restore(self, iterate: Iterate | State, near: State | None = None) -> State:
         """The state of a kept iterate. It may reuse the curvature of a state ``near`` it."""
-        return self._placed(iterate, self.predictor(iterate.fitted, iterate.position), near)
+        return self.placed(iterate, self.predictor(iterate.fitted, iterate.position), near)
 
-    def _placed(self, iterate: Iterate | State, eta: Array, near: State | None) -> State:
+    def placed(self, iterate: Iterate | State, eta: Array, near: State | None) -> State:
+        """`restore`, where the predictor is known."""
         place = vars(Iterate.at(iterate))
         inherited = None if near is None else near.curvature
         return replace(self.start, **place, eta=eta, start=self.start, inherited=inherited)
 
     def penalty(self, position: Array) -> Any:
         """Minus the log of the centred prior at scale 1, up to a constant."""
-        return self.geometry.penalty(position)
+        return self.geometry.penalty(self, position)
 
     def log_posterior(self, state: State, variance: float) -> Any:
         return state.loglik - self.penalty(state.position) / variance

@@ -39,7 +39,7 @@ class Curved(Prior):
 
     @cached_property
     def _gradient(self) -> Tape:
-        log_density = pt.add(*self._log_density_terms())
+        log_density = pt.add(*self.log_density_terms)
         gradient = pt.grad(log_density, self.unconstrained, disconnected_inputs="ignore")
         return Tape([gradient], [self.unconstrained, *self.graph.inputs])
 

@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 from scipy import sparse, special
 
 from ...core.errors import ModelError
+from ...core.levels import ONE_SD
 from ...core.linalg import matrices
 from ...core.linalg.matrices import Array, Matrix
 from ..graph.graph import Expression, Free, ModelGraph, substitute
@@ -21,7 +22,6 @@ from ..tape.tape import Tape
 type Values = Mapping[str, Array]
 """Values of free variables on their natural scale."""
 
-ONE_SD = special.ndtr(1.0)  # The level of the quantile that lies one sd above a normal's mean.
 _QUANTILE_NUMBERS = 200_000  # Drawn where a prior has no quantile function: widths to about 0.3%.
 _LEAST_DRAWS = 500  # However many elements share those.
 _VAGUE = 5.0  # On a log or logit scale: a width that spans four decades says nothing of the centre.
@@ -120,7 +120,9 @@ class Prior:
         own = log_density_of(self.free.rv, self.free.value).sum()
         return pt.add(own, *(potential.sum() for potential in self.potentials))
 
-    def _log_density_terms(self) -> list[Expression]:
+    @property
+    def log_density_terms(self) -> list[Expression]:
+        """The log prior and the log Jacobian, in terms of `unconstrained`."""
         free, jacobian = self.free, pt.zeros(())
         if free.transform is not None:
             jacobian = free.transform.log_jac_det(self.unconstrained, *free.rv.owner.inputs).sum()
@@ -129,7 +131,7 @@ class Prior:
 
     @cached_property
     def _log_density(self) -> Tape:
-        return Tape(self._log_density_terms(), [self.unconstrained, *self.graph.inputs])
+        return Tape(self.log_density_terms, [self.unconstrained, *self.graph.inputs])
 
     def log_density(self, unconstrained: Array, values: Values, power: float = 1.0) -> float:
         """The user's prior, raised to ``power``, on the unconstrained scale."""

@@ -9,11 +9,12 @@ from pymc.distributions import transforms
 from pytensor.tensor.random import basic as rvs
 from scipy import special
 
+from ...core.levels import ONE_SD
 from ..graph.distributions import is_entropy_prior
 from ..private import continuous, default_transform, multivariate, timeseries
 from ..tape.tape import evaluate
 from .curved import Curved
-from .prior import ONE_SD, Context, Covariance, FlatPrior, LocationScale, Prior, Quantiles, t_unit
+from .prior import Context, Covariance, FlatPrior, LocationScale, Prior, Quantiles, t_unit
 from .support import bounding_transform
 
 

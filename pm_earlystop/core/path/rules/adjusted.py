@@ -132,7 +132,8 @@ class LeastRisk(LeastLoss):
     patience = 1.6  # That estimate of the risk is smooth, so a short wait shows its least.
 
     def may_halt(self, state: State, stale: Any) -> Any:
-        return stale and state.iteration > _SETTLING
+        settled = stale and state.iteration > _SETTLING
+        return settled and not self.method.expects_more(self.problem, state)
 
 
 class NearestToFlow(LeastLoss):
