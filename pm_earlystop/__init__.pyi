@@ -8,6 +8,7 @@ from .core.path.methods.flow import GradientFlow as GradientFlow
 from .core.path.methods.gradient_ascent import GradientAscent as GradientAscent
 from .core.path.methods.lbfgs import LBFGS as LBFGS
 from .core.path.methods.sgd import SGD as SGD
+from .core.path.methods.sparse_flow import SparseFlow as SparseFlow
 from .core.path.rule import Rule as Rule
 from .core.path.rules.adjusted import AdjustedChiSquared as AdjustedChiSquared
 from .core.path.rules.discrepancy import ChiSquared as ChiSquared

@@ -18,6 +18,7 @@ from ..problem.problem import Problem
 from ..problem.state import Iterate, State
 from .driver import run
 from .methods.flow import GradientFlow
+from .methods.sparse_flow import SparseFlow
 from .rules.adjusted import AdjustedChiSquared
 
 _ROUNDS = 5  # Of testing and fitting again, which changes the weights and the held values.
@@ -28,8 +29,9 @@ _SETBACK = 10.0  # In deviance + 2 df: a curve that freeing makes so much worse 
 
 
 def default_stop(problem: Problem) -> State:
-    """Where the default rule stops the flow."""
-    path = run(problem, GradientFlow(), {"flow": AdjustedChiSquared()}, record=False)
+    """Where the default rule stops the flow of that problem's geometry."""
+    flow = SparseFlow() if problem.geometry.name == SparseFlow.geometry else GradientFlow()
+    path = run(problem, flow, {"flow": AdjustedChiSquared()}, record=False)
     return problem.restore(path.stops["flow"])
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from ..method import Method
-from . import conjugate_gradient, em, flow, gradient_ascent, lbfgs, sgd
+from . import conjugate_gradient, em, flow, gradient_ascent, lbfgs, sgd, sparse_flow
 
 METHODS: Mapping[str, type[Method]] = {
     "flow": flow.GradientFlow,
@@ -11,5 +11,6 @@ METHODS: Mapping[str, type[Method]] = {
     "cg": conjugate_gradient.ConjugateGradient,
     "lbfgs": lbfgs.LBFGS,
     "em": em.ExpectationMaximization,
+    "sparse_flow": sparse_flow.SparseFlow,
     "sgd": sgd.SGD,
 }
