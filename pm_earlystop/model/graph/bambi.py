@@ -39,19 +39,22 @@ def bambi_graph(model: Any) -> ModelGraph:
         # Bambi samples the intercept of centred predictors, and converts it afterwards.
         name = get_aliased_name(terms.intercept_term)
         slopes = [get_aliased_name(term) for term in terms.common_terms.values()]
-        centered, means = graph.free[name].value, design.mean(axis=0)
-        parts = [graph.free[slope].value.reshape((-1, *centered.shape)) for slope in slopes]
+        # A term under a horseshoe is a Deterministic.
+        named = {**graph.deterministics, **{n: each.value for n, each in graph.free.items()}}
+        centered, means, own = named[name], design.mean(axis=0), (named[each] for each in slopes)
+        parts = [each.reshape((-1, *centered.shape)) for each in own]
         deterministics[name] = centered - pt.dot(means, pt.concatenate(parts))
-        renamed[name] = f"{name}_centered"
-        hidden[renamed[name]] = Hidden(name, partial(_centered_intercept, name, slopes, means))
+        if name in graph.free:
+            renamed[name] = f"{name}_centered"
+            hidden[renamed[name]] = Hidden(name, partial(_centered_intercept, name, slopes, means))
     for offset in graph.free:
         name = offset.removesuffix("_offset")
         if name != offset and name in graph.deterministics:
             (sigma,) = graph.reaching([graph.deterministics[name]]) - {offset}
             hidden[offset] = Hidden(name, partial(_offset, name, sigma))
     dims |= {new: dims[old] for old, new in renamed.items() if old in dims}
-    named = (replace(each, name=renamed.get(name, name)) for name, each in graph.free.items())
-    free = {each.name: each for each in named}
+    every = (replace(each, name=renamed.get(name, name)) for name, each in graph.free.items())
+    free = {each.name: each for each in every}
     return replace(graph, free=free, dims=dims, deterministics=deterministics, hidden=hidden)
 
 

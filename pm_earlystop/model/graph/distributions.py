@@ -1,4 +1,4 @@
-"""The two distributions that the package adds to PyMC."""
+"""The distributions that the package adds to PyMC."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 from ...core.errors import ModelError
 from ...core.linalg.matrices import Array
 
-_ENTROPY, _HINGE = "EarlystopEntropy", "EarlystopHinge"
+_ENTROPY, _HINGE, _SPARSE = "EarlystopEntropy", "EarlystopHinge", "EarlystopSparse"
 
 
 def _entropy_logp(value: Any, center: Any, weights: Any) -> Any:
@@ -26,6 +26,16 @@ def entropy_prior(name: str, center: Array, weights: Array, **keywords: Any) -> 
 
 def is_entropy_prior(rv: Any) -> bool:
     return getattr(rv.owner.op, "name", None) == _ENTROPY
+
+
+def _hyperbolic_logp(value: Any, knee: Any, scale: Any) -> Any:
+    rise = value**2 / (pt.sqrt(value**2 + knee**2) + knee)
+    return (rise - value * pt.arcsinh(value / knee)) / scale**2
+
+
+def hyperbolic_prior(name: str, knee: float, scale: float, shape: int) -> Any:
+    """A vector with ``log p = -(x asinh(x / knee) - √(x² + knee²)) / scale²``, plus a constant."""
+    return pm.CustomDist(name, knee, scale, logp=_hyperbolic_logp, class_name=_SPARSE, shape=shape)
 
 
 def _hinge_logp(value: Any, margin: Any, squared: Any) -> Any:

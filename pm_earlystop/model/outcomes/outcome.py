@@ -65,6 +65,11 @@ class Outcome(ABC):
         return self.locations
 
     @property
+    def effects(self) -> Sequence[Expression]:
+        """What shows how the variables act together on its locations."""
+        return self.bare_locations
+
+    @property
     def data_users(self) -> Sequence[Expression]:
         """Where to look for data that are not finite."""
         return [*self.locations, *self.shapes]
@@ -123,6 +128,10 @@ class PotentialOutcome(Outcome):
     @property
     def log_density(self) -> Expression:
         return self.term
+
+    @property
+    def effects(self) -> Sequence[Expression]:
+        return [self.term]
 
     @property
     def data_users(self) -> Sequence[Expression]:

@@ -12,7 +12,7 @@ from ...core.linalg.matrices import Array
 from ..graph.graph import Expression, flowing_into
 from ..outcomes.family import FamilyOutcome
 from ..outcomes.forms import scale_form
-from ..outcomes.outcome import DensityOutcome, ObservedOutcome, Outcome
+from ..outcomes.outcome import DensityOutcome, ObservedOutcome, Outcome, PotentialOutcome
 from ..tape.derivatives import Order
 from ..tape.duals import block_of
 from ..tape.tape import Tape
@@ -20,6 +20,7 @@ from .probe import Probe
 from .variables import Variables, dependence
 
 _NUDGE = (0.1, 0.3)  # Of a multiplier, on its unconstrained scale: uneven, so that nothing cancels.
+_POOLED = 3  # Scalars that are written alike, and so act as a vector.
 _IDLE = 1e-10  # Of an element's effect on the noise: one this small on the mean is rounding.
 
 
@@ -43,7 +44,8 @@ def moving_variables(
     if variables.densities:
         moving = {name for name in moving if _may_move(probe, probe.locations, name)}
     moving -= _shapes_of_log_densities(variables)
-    multipliers = _multipliers(probe, moving - insisted)
+    in_potentials = graph.reaching(each.source for each in variables.of_kind(PotentialOutcome))
+    multipliers = _multipliers(probe, (moving | in_potentials & probe.priors.keys()) - insisted)
     moving = (moving - variables.with_parents(multipliers)) | insisted
     if not moving:
         # The only unknowns are hyperparameters, as in a marginal Gaussian process.
@@ -158,7 +160,7 @@ def noise_elements(probe: Probe) -> dict[str, Array]:
 
 def _multipliers(probe: Probe, candidates: set[str]) -> set[str]:
     """The variables that act only by multiplying vectors centred at zero."""
-    variables, locations = probe.variables, probe.locations
+    variables, locations = probe.variables, probe.effects
 
     def zero_centered(name: str) -> bool:
         prior = probe.priors[name]
@@ -167,6 +169,7 @@ def _multipliers(probe: Probe, candidates: set[str]) -> set[str]:
         return at_zero and prior.parents.isdisjoint(probe.priors)
 
     vectors = {n for n in probe.priors if zero_centered(n) and probe.priors[n].size > 1}
+    vectors |= _scalar_offsets(probe, set(filter(zero_centered, probe.priors)) - vectors)
     vectors &= probe.graph.reaching(locations.outputs)
     positive = [
         probe.graph.reaching([each])
@@ -188,11 +191,24 @@ def _multipliers(probe: Probe, candidates: set[str]) -> set[str]:
     return multipliers
 
 
+def _scalar_offsets(probe: Probe, centered: set[str]) -> set[str]:
+    """Those times two positive scalars each, if several are, as in Bambi's horseshoe."""
+    graph, offsets = probe.graph, set[str]()
+    for each in flowing_into(probe.effects.outputs) if len(centered) >= _POOLED else ():
+        if each.owner and isinstance(getattr(each.owner.op, "scalar_op", None), ps.Mul):
+            reached = graph.reaching([each]) & probe.priors.keys()
+            scales = [probe.priors[name].free.transform for name in reached - centered]
+            positive = all(isinstance(scale, transforms.LogTransform) for scale in scales)
+            if each.ndim == 0 and len(reached & centered) == 1 and len(scales) > 1 and positive:
+                offsets |= reached & centered
+    return offsets if len(offsets) >= _POOLED else set()
+
+
 def scaled_by(probe: Probe, multiplier: str) -> list[str]:
     """The moving variables whose effect changes with ``multiplier``."""
     prior, point = probe.variables.priors[multiplier], probe.variables.point
     nudge = np.random.default_rng(0).uniform(*_NUDGE, prior.shape)
     nudged = prior.forward(point[multiplier], point) + nudge
     frame = probe.framed({multiplier: prior.backward(nudged, point)})
-    pair = probe.linearize(probe.locations, {}), probe.linearize(probe.locations, {}, frame)
+    pair = probe.linearize(probe.effects, {}), probe.linearize(probe.effects, {}, frame)
     return [name for name in probe.priors if not probe.same_block(pair[0], pair[1], name)]

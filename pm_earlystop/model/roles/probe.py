@@ -91,6 +91,11 @@ class Probe:
     def locations(self) -> Tape:
         return self.graph.tape(e for o in self.variables.outcomes for e in o.bare_locations)
 
+    @cached_property
+    def effects(self) -> Tape:
+        effects = self.variables.effects
+        return self.locations if effects == self.locations.outputs else self.graph.tape(effects)
+
     def _typical(self, prior: Prior, rng: np.random.Generator) -> Array:
         """A random deviation of about the prior's width, with no entry near zero."""
         widths = prior.widths(self.variables.point) if prior.elementwise else 1.0

@@ -81,6 +81,10 @@ class Variables:
         return [each for outcome in self.outcomes for each in outcome.locations]
 
     @property
+    def effects(self) -> list[Expression]:
+        return [each for outcome in self.outcomes for each in outcome.effects]
+
+    @property
     def shapes(self) -> list[Expression]:
         return [each for outcome in self.outcomes for each in outcome.shapes]
 
