@@ -59,9 +59,10 @@ def read(
     def reading_of(graph: ModelGraph) -> Reading:
         variables = read_variables(graph, start, held, potentials)
         check_data(variables)
-        suited = (name for name, prior in GEOMETRIES.items() if prior.is_default_for(variables))
-        name = geometry or (next(suited, "normal") if shrink is None else "normal")
-        return GEOMETRIES[name].read(variables, shrink, seed, known)
+        for prior in () if geometry else GEOMETRIES.values():
+            if reading := prior.read_by_default(variables, shrink, seed, known):
+                return reading
+        return GEOMETRIES[geometry or "normal"].read(variables, shrink, seed, known)
 
     graph = graph_of(model)
     if not isinstance(graph, OpaqueGraph):

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 
-from . import entropy, normal
+from . import entropy, normal, sparse
 from .prior import CenteredPrior
 
 GEOMETRIES: Mapping[str, CenteredPrior] = {
     "normal": normal.NormalPrior(),
     "entropy": entropy.EntropyPrior(),
+    "sparse": sparse.SparsePrior(),
 }

@@ -49,11 +49,14 @@ class _Natural(LocationScale):
 class EntropyPrior(CenteredPrior):
     """The entropy prior on the positive variables of the mean. All others are as given."""
 
-    def is_default_for(self, variables: Variables) -> bool:
+    def read_by_default(
+        self, variables: Variables, shrink: Any, seed: int, known: Any
+    ) -> Reading | None:
         """Poisson image and raking models."""
         counts = [o for o in variables.of_kind(FamilyOutcome) if o.form.build is Poisson]
         marked = _operators(variables) or _has_entropy_prior(variables)
-        return bool(len(counts) == len(variables.outcomes) and marked and not _obstacle(variables))
+        suits = len(counts) == len(variables.outcomes) and marked and not _obstacle(variables)
+        return self.read(variables, shrink, seed, known) if suits and shrink is None else None
 
     def default_method(self, variables: Variables) -> Method:
         raking = _has_entropy_prior(variables) and not _has_convolution(variables)

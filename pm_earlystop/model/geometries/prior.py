@@ -5,10 +5,11 @@ from typing import Any, ClassVar
 
 from ...core.path.method import Method
 from ...core.problem.problem import Geometry
+from ...core.problem.state import Iterate
 from ..problem.reading import Reading
 from ..rebuild.builder import Builder
 from ..roles.variables import Variables
-from .whitened import read_whitened
+from .whitened import read_whitened, started_roles
 
 
 class CenteredPrior(ABC):
@@ -16,16 +17,22 @@ class CenteredPrior(ABC):
 
     geometry: ClassVar[Geometry]
 
-    def is_default_for(self, variables: Variables) -> bool:
-        """Whether a model with these variables takes it when no method is named."""
-        return False
+    def read_by_default(
+        self, variables: Variables, shrink: Any, seed: int, known: Any
+    ) -> Reading | None:
+        """`read`, if a model with these variables takes this geometry when no method is named."""
+        return None
 
     @abstractmethod
     def default_method(self, variables: Variables) -> Method: ...
 
     def read(self, variables: Variables, shrink: Any, seed: int, known: Any) -> Reading:
         """The model in this geometry, with any ``known`` held values taken as they are."""
-        return read_whitened(variables, self.geometry, shrink, seed, known)
+        return read_whitened(started_roles(variables, shrink), self.geometry, seed, known)
+
+    def at_stop(self, reading: Reading, stop: Iterate) -> Reading:
+        """The reading with any values that follow from the estimate."""
+        return reading
 
     @abstractmethod
     def declare(self, builder: Builder, name: str, scale: float) -> None:

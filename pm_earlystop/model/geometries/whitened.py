@@ -1,9 +1,11 @@
 """The stages from the variables to a reading, with positions whitened by the priors."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
+from ...core.geometry.normal import NormalGeometry
+from ...core.problem.exempt import Exempt
 from ...core.problem.problem import Geometry
 from ..graph.compiled import is_dear
 from ..graph.graph import OpaqueGraph
@@ -20,27 +22,35 @@ from ..starts.sane import NOT_FINITE, note_of_move, with_sane_start
 _FEW_COORDINATES = 8  # Each costs two gradients, and the tape's Hessian some twenty.
 
 
-def read_whitened(
-    variables: Variables,
-    geometry: Geometry,
-    shrink: Any,
-    seed: int,
-    known: Mapping[str, Any] | None,
-) -> Reading:
+class Started(NamedTuple):
+    """Roles at a start where the likelihood is finite, and the variables ``moved`` for that."""
+
+    roles: Roles
+    moved: Collection[str]
+
+
+def started_roles(variables: Variables, shrink: Any) -> Started:
     in_range = intercept_in_range(variables)
     roles = assign_roles(variables.started(in_range), shrink)
     check_gradient(roles)
-    roles = roles.generalized() if _takes_the_general_route(roles) else roles
+    return Started(roles.generalized() if _takes_the_general_route(roles) else roles, in_range)
+
+
+def read_whitened(
+    started: Started, geometry: Geometry, seed: int, known: Mapping[str, Any] | None
+) -> Reading:
+    roles, in_range = started
     known, coordinates = roles.variables.checked(known, "truth"), Coordinates(roles)
     check_outcomes(coordinates.tapes)
-    problems = Problems(coordinates, fixed_design(coordinates), geometry, seed)
+    problems = Problems(coordinates, fixed_design(coordinates), NormalGeometry(), seed)
     initial = coordinates.initial
     with SelfCheck(coordinates, coordinates.frame(initial), problems.problem(initial)).guarding():
         problems, notes, guess = with_sane_start(problems)
         known = {name: known[name] for name in roles.estimated if name in known}
         if not known:
             check_noise(roles)
-        reading = hold(problems, known, guess)
+        beside = Exempt.standard(problems.coordinates.mask(roles.beside))
+        reading = hold(replace(problems, geometry=geometry, exempt=beside), known, guess)
     if moved := [name for name in in_range if name not in roles.fitted]:
         notes.append(note_of_move(roles, moved, NOT_FINITE))
     return replace(reading, notes=notes)

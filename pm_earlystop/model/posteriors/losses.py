@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...core.checks.verdicts import losses_under, quadratic_losses
+from ...core.geometry.sparse.geometry import SparseProblem
 from ...core.linalg.matrices import Array
 from ...core.problem.state import Iterate, State
 from ..priors.prior import Values
@@ -32,6 +33,8 @@ def divergences_of(reading: Reading, iterates: list[Iterate], rng: np.random.Gen
 
 
 def _center(reading: Reading) -> State:
+    if isinstance(reading.problem, SparseProblem):
+        return reading.problem.state_of(reading.problem.pilot.best)
     fit = reading.marginal_fit
     return reading.problem.restore(Iterate(0, 0.0, fit.state.fitted, fit.position))
 

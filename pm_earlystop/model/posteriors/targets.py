@@ -72,7 +72,7 @@ class OwnTarget:
     @cached_property
     def conjugate(self) -> Conjugate | None:
         reading = self.reading
-        standard = all(is_standard(reading, name) for name in reading.roles.shrunk)
+        standard = all(reading.is_standard(name) for name in reading.roles.shrunk)
         if not (standard and self.powers == (1, 1) and not reading.coordinates.null):
             return None
         return _conjugate(reading, np.ones(reading.problems.exempt.moved.size), None)
@@ -155,7 +155,7 @@ class ReferenceTarget(OwnTarget):
         for prior in (reading.variables.priors[name] for name in reading.roles.scaled):
             white = reading.frame.whiten(prior.name, source.values)[:, : prior.size]
             whites[:, reading.coordinates.shrunk_slices[prior.name]] = white
-            if is_standard(reading, prior.name):
+            if reading.is_standard(prior.name):
                 log_ratios += np.vecdot(white, white) / 2
             else:
                 rows = rows_of(source.values)
@@ -170,12 +170,6 @@ class ReferenceTarget(OwnTarget):
         return models.reference(self.reading, centered)
 
 
-def is_standard(reading: Reading, name: str) -> bool:
-    """Whether its prior as written is standard normal in its whitened coordinates."""
-    prior = reading.variables.priors[name]
-    return prior.gaussian and not prior.flat and name not in reading.coordinates.shifts
-
-
 def _conjugate(
     reading: Reading, moved: Array, log_scale: Callable[[], float] | None
 ) -> Conjugate | None:
@@ -186,7 +180,7 @@ def _conjugate(
         return None
     precisions = np.zeros(len(coordinates.basis))
     for prior in (coordinates.priors[name] for name in reading.roles.fitted):
-        if not (prior.flat or (is_standard(reading, prior.name) and not prior.parents)):
+        if not (prior.flat or (reading.is_standard(prior.name) and not prior.parents)):
             return None
         precisions[coordinates.fitted_slices[prior.name]] = not prior.flat
     exempt, precisions = reading.problems.exempt, np.append(precisions, moved)

@@ -1,6 +1,8 @@
 """The variables laid out as held, fitted and shrunk vectors."""
 
 from collections.abc import Collection
+from copy import copy
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +14,17 @@ from ..roles.roles import Roles
 from .tapes import Tapes
 
 
+class Settled(NamedTuple):
+    """Scales moved from their medians, and the widths under which positions mean what they did."""
+
+    values: Values
+    widths: Values
+
+
 class Coordinates:
     """Where each variable lies in the held, fitted and shrunk vectors, and in what units."""
+
+    settled = Settled({}, {})
 
     def __init__(
         self,
@@ -42,7 +53,12 @@ class Coordinates:
         self.initial = self.held_vector(point)
 
     def changed(self, flat_widths: Values, basis: Array) -> "Coordinates":
-        return Coordinates(self.roles, self.tapes, flat_widths, basis)
+        return Coordinates(self.roles, self.tapes, flat_widths, basis).settling(self.settled)
+
+    def settling(self, settled: Settled) -> "Coordinates":
+        other = copy(self)
+        other.settled = settled
+        return other
 
     @property
     def identified(self) -> bool:
@@ -61,7 +77,7 @@ class Coordinates:
 
     def held_values(self, held: Array) -> dict[str, Array]:
         """Every variable's natural value, with the held ones at ``held``."""
-        values = dict(self.roles.variables.point)
+        values = {**self.roles.variables.point, **self.settled.values}
         for name, part in self.held_slices.items():
             prior = self.priors[name]
             values[name] = prior.backward(held[part].reshape(prior.shape), values)
@@ -69,10 +85,10 @@ class Coordinates:
 
     def frame(self, held: Array) -> Frame:
         values, roots = self.held_values(held), dict(self.fitted_roots)
+        widths = {**self.flat_widths, **self.settled.widths}
         for name in self.roles.shrunk:
-            root = self.priors[name].root(values)
-            if name in self.flat_widths:
-                root = matrices.diagonal(self.flat_widths[name])
+            given = widths.get(name)
+            root = self.priors[name].root(values) if given is None else matrices.diagonal(given)
             roots[name] = np.hstack([root, self.null[name]]) if name in self.null else root
         known = {name: value for name, value in values.items() if name not in roots}
         return Frame(self.priors, known, roots, self.shifts, values)

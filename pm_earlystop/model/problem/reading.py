@@ -6,6 +6,8 @@ from functools import cached_property
 from typing import Any, cast
 
 from ...core.errors import ModelError
+from ...core.geometry.sparse.geometry import SparseGeometry
+from ...core.geometry.sparse.held import held_at_stop
 from ...core.linalg.matrices import Array
 from ...core.modes.marginal import GaussianMarginal, Marginal, marginal
 from ...core.modes.marginal_mode import MarginalMode, marginal_mode, rough_held
@@ -18,6 +20,7 @@ from ..graph.graph import ModelGraph
 from ..priors.frame import Frame
 from ..priors.prior import Values
 from ..roles.roles import Roles
+from ..roles.sparse import effects_of
 from ..roles.variables import Variables
 from .coordinates import Coordinates
 from .problems import Problems
@@ -88,6 +91,20 @@ class Reading:
         """The problem without exemptions."""
         return self.problem.plain or self.problem
 
+    @cached_property
+    def effects(self) -> dict[str, str]:
+        """For each non-centred sparse block, the Deterministic that holds its coefficients."""
+        return effects_of(self.roles)
+
+    def effect_name(self, name: str) -> str:
+        """The shown variable that says most about the coefficients in ``name``."""
+        return self.effects.get(name, self.graph.shown_name(name))
+
+    def is_standard(self, name: str) -> bool:
+        """Whether its prior as written is standard normal in its whitened coordinates."""
+        prior = self.variables.priors[name]
+        return prior.gaussian and not prior.flat and name not in self.coordinates.shifts
+
     def exempting(self, exempt: Exempt, rescaled: bool = True) -> "Reading":
         """The reading with these exemptions instead, and its held values estimated again.
 
@@ -150,9 +167,15 @@ def hold(problems: Problems, known: Values, guess: Array | None = None) -> Readi
                 f"{listed(names)} hold {held.size:,} numbers to estimate, and the limit is "
                 f"{MOST_HELD}. Fix the largest with held={{...}}, or name it in shrink=[...]."
             )
-        held = rough_held(problems, held) if guess is None else guess
         try:
-            held, density = _estimated(problems, held)
+            if isinstance(problems.geometry, SparseGeometry):
+                problems = problems.with_flat_metric(held)
+                held, problem = held_at_stop(problems, held)
+                if not (known or problems.coordinates.flat_widths):
+                    return Reading(problems, held, problem)
+            else:
+                held = rough_held(problems, held) if guess is None else guess
+                held, density = _estimated(problems, held)
         except ModelError as error:
             raise ModelError(
                 f"Cannot estimate {listed(names)}: {error}. Fix them with held={{...}}, or give "

@@ -1,7 +1,7 @@
 """Which variables are fitted, held and shrunk, found by probing the graph and never by name."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -41,6 +41,12 @@ class Roles:
     """Whether the likelihood may have several basins."""
     general: bool = False
     """Whether the likelihood is taken from PyMC's log-density and gradient alone."""
+    scales: Mapping[str, set[str]] = field(default_factory=dict)
+    """For each moving variable, the held ones that set its spread directly."""
+    beside: Sequence[str] = ()
+    """Shrunk variables that stay at their conditional mode, beside a sparse block."""
+    at_stop: Sequence[str] = ()
+    """The scales of sparse blocks: at their median on the path, and then set to suit its stop."""
 
     def generalized(self) -> "Roles":
         variables = self.variables
@@ -60,6 +66,11 @@ class Roles:
         """The shrunk variables that take the common scale."""
         return [name for name in self.shrunk if name not in self.own_scale]
 
+    @property
+    def sparse(self) -> list[str]:
+        """In the sparse geometry, the variables that take its path."""
+        return [name for name in self.shrunk if name not in self.beside]
+
     def table(self) -> dict[str, tuple[str, str, int]]:
         """Each variable's role, a word on how it is treated, and its number of elements."""
         variables = self.variables
@@ -67,6 +78,7 @@ class Roles:
         rows |= dict.fromkeys(variables.fixed, ("held", "given"))
         rows |= dict.fromkeys(self.estimated, ("held", "marginal posterior mode"))
         rows |= dict.fromkeys(self.at_median, ("held", "prior median"))
+        rows |= dict.fromkeys(self.at_stop, ("held", "mode, given the estimate's coefficients"))
         rows |= dict.fromkeys(self.fitted, ("fitted", "at its conditional maximum"))
         for name in self.shrunk:
             note = ", scale set by held values" if name in self.own_scale else ""
@@ -122,6 +134,7 @@ def _by_variable(
         affine=all(choice.affine for choice in choices),
         predictor_is_held=bool(variables.densities or in_predictor),
         curved=any(choice.is_curved(probe) for choice in choices),
+        scales=scales,
     )
     return roles, {} if named is not None else _mixed(probe, elements)
 

@@ -24,7 +24,11 @@ def focused(reading: Reading, focus: Mapping[str, Array]) -> Reading:
 
     A prior that is not normal becomes the normal one that pulls as hard at the conditional mode.
     """
-    places = _coordinates(reading, focus)
+    return under_written_priors(reading, _coordinates(reading, focus))
+
+
+def under_written_priors(reading: Reading, places: Mapping[str, Array]) -> Reading:
+    """The same for coordinates, by free variable. Other exemptions stay as they are."""
     if not places:
         return reading
     priors, point = reading.variables.priors, reading.variables.prior_point
@@ -37,9 +41,11 @@ def focused(reading: Reading, focus: Mapping[str, Array]) -> Reading:
     exempt = Exempt(
         where, centers, np.where(normal, 1.0, _FIRST_WIDTH), np.full(where.size, np.nan)
     )
-    reading = reading.exempting(exempt)
+    others = reading.problems.exempt[~np.isin(reading.problems.exempt.places, where)]
+    reading = reading.exempting(others + exempt)
+    centers, free = np.append(others.centers, centers), np.pad(~normal, (len(others), 0))
     for _ in range(0 if normal.all() else _ROUNDS):
-        matched = _matched(reading, default_stop(reading.problem), list(places), centers, ~normal)
+        matched = _matched(reading, default_stop(reading.problem), list(places), centers, free)
         reading = reading.exempting(matched)
     return reading
 
@@ -48,7 +54,8 @@ def _coordinates(reading: Reading, focus: Mapping[str, Array]) -> dict[str, Arra
     """By free variable, the coordinates on which the coefficients in the ``focus`` depend."""
     roles, graph, coordinates = reading.roles, reading.graph, {}
     fitted = roles.fitted if reading.coordinates.identified else []
-    for name in (*fitted, *roles.scaled) if reading.problem.geometry.name == "normal" else ():
+    scaled = [name for name in roles.scaled if name not in roles.beside]
+    for name in (*fitted, *scaled) if reading.problem.geometry.name != "entropy" else ():
         prior, part = roles.variables.priors[name], graph.parts.get(name)
         places = focus.get(name if part is None else part.shown_as, np.zeros(0, int))
         places = places if part is None else np.flatnonzero(np.isin(part.places, places))

@@ -12,7 +12,7 @@ _PROBES = 64  # Where elements are tied together: their typical width then errs 
 def spread(reading: Reading, name: str, widths: Array) -> tuple[Array, Array]:
     """A moving variable's start, and half the range that ``widths`` of its coordinates span.
 
-    Bambi's offsets are taken as the effects that they make.
+    Bambi's offsets, and those of a sparse block, are taken as the effects that they make.
     """
     prior, graph, frame = reading.variables.priors[name], reading.graph, reading.frame
     if isinstance(geometry := reading.problem.geometry, Entropy):
@@ -24,7 +24,8 @@ def spread(reading: Reading, name: str, widths: Array) -> tuple[Array, Array]:
     signs = np.ones((1, prior.size)) if alone else random_signs(0, _PROBES, prior.size)
     steps = times(root, np.pad(signs * widths, ((0, 0), (0, root.shape[1] - prior.size))))
     offset = name in graph.hidden and name not in graph.parts and name in reading.roles.own_scale
-    effect = graph.tape([graph.deterministics[graph.shown_name(name)]]) if offset else None
+    offset |= name in reading.effects
+    effect = graph.tape([graph.deterministics[reading.effect_name(name)]]) if offset else None
 
     def shown(step: Array) -> Array:
         value = prior.backward(np.asarray(origin + step.reshape(prior.shape)), start)

@@ -10,7 +10,6 @@ from ...core.modes.newton import laplace
 from ...core.posterior.draws import Posterior
 from ...core.problem.curvature import Eigen
 from ...core.problem.state import State
-from ...model.posteriors.targets import is_standard
 from ...model.priors.frame import rows_of
 from ..shared.job import Job
 
@@ -34,7 +33,8 @@ def compared(
     mode = problem.geometry.mode(problem, stop, scale**2)[0] if scale else problem.start
     implied, rows = elpd_by_laplace(mode, np.float64(scale) ** 2), np.arange(likelihood.rows)
     written: Array | None = None
-    if all(is_standard(job.reading, name) for name in job.reading.roles.shrunk):
+    roles = job.reading.roles
+    if not roles.at_median and all(map(job.reading.is_standard, roles.shrunk)):
         written = _under_normal_priors(job, own)
     elif pointwise:
         rows = evenly_spaced(rows.size, min(rows.size, _MOST_SMOOTHED))
