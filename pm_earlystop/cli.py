@@ -51,7 +51,7 @@ def _parser() -> argparse.ArgumentParser:
     add("source", metavar="SAVED.nc", type=Path, help="a file written by --save or pes.save")
     rules = "chi2_adjusted (default), chi2, chi2_df, deviance, loo, holdout, an iteration, or none"
     for add, seed in ((demo.add_argument, 1), (study.add_argument, None)):
-        add("--method", default="flow", help="flow (default), gd, cg, lbfgs, em or sgd")
+        add("--method", help="flow, sparse_flow, em, gd, cg, lbfgs or sgd; the model decides")
         add("--stop", type=_stop, default="chi2_adjusted", help=rules)
         add("--max-iter", type=int, metavar="N", help="the last iteration allowed")
         add("--seed", type=int, default=seed, help="makes the run repeatable")

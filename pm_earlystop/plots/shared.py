@@ -10,7 +10,7 @@ from arviz_base.labels import BaseLabeller
 from arviz_plots.plots.utils import process_group_variables_coords as select
 
 from ..core.errors import ModelError
-from ..results.focus import focus_of, variable_of
+from ..results.focus import effects_of, focus_of, variable_of
 from ..results.labels import frame_of
 from .canvas import GRAY, Panel, PlotOptions
 
@@ -64,6 +64,7 @@ def most_moved(
     if var_names is None:
         roles = frame_of(dt["roles"])
         moving = roles.index[roles["role"].isin(["shrunk", "freed", "focus"])]
+        moving = moving.map(lambda name: effects_of(dt).get(name, name))
         var_names, filter_vars = [*focus, *(variable_of(estimate, each) for each in moving)], None
         var_names = list(dict.fromkeys(var_names))
     try:

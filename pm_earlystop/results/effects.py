@@ -12,6 +12,7 @@ from .labels import frame_of
 
 NAMED = 4  # Quantities in one sentence,
 _LISTED = 30  # and bare labels.
+_ENTRIES = 8  # Of a sparse path, in order.
 _CLEAR = 2.0  # Standard errors from which one prior is said to predict better.
 
 
@@ -22,6 +23,11 @@ def listed(items: Sequence[str], most: int = NAMED, separator: str = ", ") -> st
 
 def _has_posterior(dt: xr.DataTree) -> bool:
     return "posterior" in dt.children and "failure" not in dt["posterior"].attrs
+
+
+def is_matched(dt: xr.DataTree) -> bool:
+    """Whether the stop's scale is known. The root of the time says little of a sparse prior's."""
+    return dt.attrs["prior"] != "sparse" or "comparison" in dt.children
 
 
 def focus(dt: xr.DataTree) -> Iterator[str]:
@@ -50,10 +56,22 @@ def implied_priors(dt: xr.DataTree) -> Iterator[str]:
         names = listed([f"{label} (z = {z:.1f})" for label, z in freed["z"].items()])
         yield f"Too large for the common scale, and so freed from it: {names}."
     shrunk = frame[frame["role"] == "shrunk"].sort_values("size", ascending=False, kind="stable")
-    if dt.attrs["iteration"] and len(shrunk) and shrunk["implied_sd"].notna().all():
+    if (
+        dt.attrs["iteration"]
+        and is_matched(dt)
+        and len(shrunk)
+        and shrunk["implied_sd"].notna().all()
+    ):
         rows = shrunk[["implied", "written"]].itertuples()
         words = ["the prior of {} is {}, where you wrote {}".format(*row) for row in rows]
         yield f"In the variables' own units, {listed(words, separator='; ')}."
+
+
+def entries(dt: xr.DataTree) -> Iterator[str]:
+    entered = frame_of(dt["entries"]).query(f"iteration <= {int(dt.attrs['iteration'])}").index
+    if entered.size:
+        names = listed(list(entered), _ENTRIES)
+        yield f"By the stop, these effects have entered, in this order: {names}."
 
 
 def against_posterior(dt: xr.DataTree) -> Iterator[str]:
@@ -84,8 +102,9 @@ def against_posterior(dt: xr.DataTree) -> Iterator[str]:
             f"{label} at {row['estimate']:.3g} ({row['lower']:.3g} to {row['upper']:.3g})"
             for label, row in outside.head(NAMED).iterrows()
         ]
+        advice = "Put any that matter in focus, or use a sparse prior if few effects are real."
+        advice = "Report the posterior for those." if dt.attrs["prior"] == "sparse" else advice
         yield (
             f"Estimates outside their {BAND:.0%} posterior intervals, {len(outside):,} of "
-            f"{len(frame):,}: {listed([*words, *outside.index[NAMED:]], _LISTED)}. Put any that "
-            "matter in focus, or use a sparse prior if few effects are real."
+            f"{len(frame):,}: {listed([*words, *outside.index[NAMED:]], _LISTED)}. {advice}"
         )

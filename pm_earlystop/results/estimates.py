@@ -9,18 +9,19 @@ import xarray as xr
 
 from ..core.levels import BAND_LEVELS
 from ..core.linalg.matrices import Array
-from .focus import focus_of, variable_of
+from .focus import effects_of, focus_of, variable_of
 from .labels import element_labels
 
 _POINTS = {"start": "start", "estimate": "estimate", "map": "map_estimates", "mle": "mle"}
 
 
 def estimates(dt: xr.DataTree) -> pd.DataFrame:
-    """The focus, and then the free variables."""
+    """The focus, and then the free variables, with coefficients in place of sparse offsets."""
     point, focus = dt["estimate"].to_dataset(), focus_of(dt)
     names = [str(name) for name in point.data_vars]
     if "roles" in dt.children:
         used = dt["roles"]["variable"].to_numpy()[dt["roles"]["role"].to_numpy() != "unused"]
+        used = [effects_of(dt).get(each, each) for each in used]
         names = [name for name in {variable_of(point, each): 0 for each in used} if name in point]
     rest = {name: np.setdiff1d(np.arange(point[name].size), focus.get(name, [])) for name in names}
     return pd.concat([table_of(dt, each) for each in (focus, rest) if each])

@@ -54,7 +54,7 @@ def _stop(dt: xr.DataTree) -> Iterator[str]:
             used = f", having used {row['df']:.1f} degrees of freedom on {dt.attrs['rows']:,} rows"
         yield f"{who} at iteration {iteration:,}{used}."
         prior, scale, distance = dt.attrs["prior"], row["prior_scale"], row.get("distance", np.nan)
-        if np.isfinite(scale):
+        if np.isfinite(scale) and effects.is_matched(dt):
             words = f"the {prior} prior of scale {scale:.3g}"
             if prior == "normal":
                 words = f"a normal prior {scale:.3g} times as wide as the model's own"
@@ -193,6 +193,7 @@ _BY_GROUP = (
     ("estimate", effects.focus),
     ("stream", _stream),
     ("stops", _stop),
+    ("entries", effects.entries),
     ("stops", effects.implied_priors),
     ("checks", _checks),
     ("checks", _model),

@@ -36,6 +36,11 @@ def focus_of(dt: xr.DataTree) -> dict[str, Array]:
     return selected(dt["estimate"].to_dataset(), settings_of(dt).get("focus") or ())
 
 
+def effects_of(dt: xr.DataTree) -> dict[str, str]:
+    """For each non-centred sparse block, the Deterministic that holds its coefficients."""
+    return dict(settings_of(dt).get("effects", {}))
+
+
 def variable_of(point: xr.Dataset, label: str) -> str:
     """The variable to which an element's label belongs, or else the label."""
     owners = (str(name) for name in point.data_vars if f"{label}[".startswith(f"{name}["))

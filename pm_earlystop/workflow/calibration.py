@@ -53,7 +53,7 @@ def calibrate(
     method, stop, max_iter
         As in `fit`. The rules in ``stop`` are added to the usual ones.
     scale : float
-        The fixed prior's scale. 1 is your own prior.
+        The fixed prior's scale. 1 is your own prior, or a sparse one as wide.
     posterior
         As in `check_stopping`.
     executor : concurrent.futures.Executor, optional

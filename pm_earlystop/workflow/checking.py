@@ -139,8 +139,7 @@ def check_stopping(
     'exact'
     """
     _check_counts(draws, replicates)
-    job = Job.resume(dt, model, progressbar)
-    path = job.rerun(dt, everything=True)
+    job, path = Job.resume(dt, model, progressbar).rerun(dt, everything=True)
     longer = fit_result(job, path, everything=True)
     groups = {name: child.to_dataset() for name, child in longer.children.items()}
     if "comparison" in dt.children:

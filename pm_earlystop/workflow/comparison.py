@@ -39,6 +39,5 @@ def compare(dt: xr.DataTree, model: Any = None, *, progressbar: bool = True) -> 
     >>> bool(dt["comparison"]["distance"].sel(iteration=dt.attrs["iteration"]) < 0.5)
     True
     """
-    job = Job.resume(dt, model, progressbar)
-    path = job.rerun(dt)
+    job, path = Job.resume(dt, model, progressbar).rerun(dt)
     return extended(dt, comparison_groups(job, path))

@@ -30,8 +30,9 @@ def fit(
     model : pymc.Model or bambi.Model, optional
         By default the model of the enclosing ``with`` block. It is never changed.
     method : str or Method, optional
-        ``"flow"``, ``"gd"``, ``"cg"``, ``"lbfgs"``, ``"em"``, ``"sgd"``, or an object. By default
-        the flow, or EM for a non-negative Poisson image model.
+        ``"flow"``, ``"sparse_flow"``, ``"gd"``, ``"cg"``, ``"lbfgs"``, ``"em"``, ``"sgd"``, or an
+        object. By default the flow, the sparse flow under a horseshoe, R2D2 or Laplace prior, or
+        EM for a non-negative Poisson image model.
     stop : str, int, None, Rule or list of these
         ``"chi2_adjusted"``, ``"chi2"``, ``"chi2_df"``, ``"deviance"``, ``"loo"``, ``"holdout"``,
         an iteration, None for convergence, or an object. Of several, the first decides the

@@ -35,7 +35,7 @@ def learning_curve(
     test_fraction: float = 0.25,
     repeats: int = 10,
     scale: float = 1.0,
-    method: Any = "flow",
+    method: Any = None,
     stop: Any = "chi2_adjusted",
     executor: Executor | None = None,
     **options: Unpack[Options],
@@ -60,7 +60,7 @@ def learning_curve(
     repeats : int
         Random subsets of each size.
     scale : float
-        The MAP's prior scale. 1 is your own prior.
+        The MAP's prior scale. 1 is your own prior, or a sparse one as wide.
     method, stop
         As in `fit`.
     executor : concurrent.futures.Executor, optional
@@ -87,8 +87,7 @@ def learning_curve(
         raise ModelError("test_fraction must lie between 0 and 1, and scale must be positive.")
     if ordered and groups is not None:
         raise ModelError("Give groups or ordered=True, not both.")
-    job = Job.create(model, options, method, stop)
-    job.require_normal_prior("learning_curve")
+    job = Job.create(model, options, method, stop).without_entropy("learning_curve", method)
     job, _ = job.fitted(everything=False)
     likelihood, problems = job.problem.likelihood, job.reading.problems
     problems = replace(problems, exempt=problems.exempt.focus)

@@ -21,7 +21,7 @@ from ..model.geometries import GEOMETRIES
 from ..model.problem.reading import Reading
 from ..model.reader import prior_of
 from ..model.rebuild import models
-from .shared.groups import map_groups
+from .shared.groups import comparison_groups, map_groups
 from .shared.job import Job
 from .shared.runtime import as_scales, progress, public, warn
 from .shared.settings import Options, stored
@@ -53,7 +53,9 @@ def centered_model(
     model : pymc.Model or bambi.Model, optional
     scale : float
         ``s``. With the default start, 1 is your own normal prior.
-    prior : {"normal", "entropy"}
+    prior : {"normal", "sparse", "entropy"}
+        The sparse prior is ``log p = -Σ [d asinh(d / β) - √(d² + β²)] / s^2``, with ``d`` and
+        ``β`` as in `SparseFlow`. Terms beside a sparse block keep their priors.
         The entropy prior is for positive variables that a non-negative operator maps to the
         mean: ``log p = -Σ c [x log(x / x0) - x + x0] / s^2``, where
         ``c`` holds the operator's column sums.
@@ -109,15 +111,17 @@ def implied_model(dt: xr.DataTree, model: Any = None) -> pm.Model:
     >>> "beta" in pes.implied_model(pes.fit(model), model).named_vars
     True
     """
-    job = Job.resume(dt, model, progressbar=False)
-    path, problem = job.rerun(dt), job.problem
-    stop = path.stops[dt.attrs["rule"]]
+    job, path = Job.resume(dt, model, progressbar=False).rerun(dt)
+    problem, stop = job.problem, path.stops[dt.attrs["rule"]]
     state = job.settings.method.at(problem, int(stop.iteration)) if stop.iteration else None
     # A step that overshoots a direction has no prior that would give it.
     at_stop = state is not None and np.allclose(state.position, stop.position)
     if state and at_stop and state.unfitted.min(initial=0.0) > -_ROUNDING:
         return models.spectral(job.reading, state.unfitted, stop.time)
-    return _centered(job.reading, float(dt["stops"]["prior_scale"].sel(rule=dt.attrs["rule"])))
+    stops = dt["stops"].to_dataset()
+    if problem.geometry.name == "sparse" and "comparison" not in dt.children:
+        stops = comparison_groups(job, path)["stops"]
+    return _centered(job.reading, float(stops["prior_scale"].sel(rule=dt.attrs["rule"])))
 
 
 @public
@@ -139,8 +143,8 @@ def map_path(
     scales : sequence of float, optional
         0 gives the start and infinity the maximum likelihood. By default, 40 that run from
         nearly the one to nearly the other.
-    prior : {"normal", "entropy"}
-        The second gives maximum-entropy reconstructions.
+    prior : {"normal", "sparse", "entropy"}
+        The second gives a path like the lasso's, and the third maximum-entropy reconstructions.
     chi2_level : float, optional
         In place of ``scales``, find the one mode whose chi-squared is this. With the entropy
         prior that is the classic constrained form (Gull and Daniell 1978): the image of greatest

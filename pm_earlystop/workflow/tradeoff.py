@@ -51,7 +51,7 @@ def tradeoff(
     """
     job = Job.resume(dt, model)
     reading, problem = job.reading, job.problem
-    iterates = job.rerun(dt).thinned(_MOST_ITERATES)
+    iterates = job.rerun(dt)[1].thinned(_MOST_ITERATES)
     stats = dt["iteration_stats"].to_dataset().sel(iteration=[int(i.iteration) for i in iterates])
     best = float(stats["loglik"].max())
     maximum = problem.maximum_from(problem.restore(iterates[-1]))

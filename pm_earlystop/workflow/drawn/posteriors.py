@@ -55,10 +55,17 @@ def has_reference(job: Job) -> bool:
     return job.problem.geometry.name != "entropy" and not is_image_model(job.reading.variables)
 
 
+def _is_sparse(job: Job) -> bool:
+    """The model as written then judges, since no common normal scale suits its effects."""
+    return job.problem.geometry.name == "sparse"
+
+
 def reference_posterior(
     job: Job, given: Any, draws: int | None, seed: int, source: Posterior | None = None
 ) -> Posterior | None:
-    target = ReferenceTarget(job.reading, job.progressbar, source=source)
+    target: OwnTarget = ReferenceTarget(job.reading, job.progressbar, source=source)
+    if _is_sparse(job):
+        target = OwnTarget(job.reading, job.progressbar)
     return affordable_draws(target, given, draws, seed_for(seed, "reference"))
 
 
@@ -68,7 +75,8 @@ def posteriors(job: Job, given: Any, draws: int | None, seed: int) -> Posteriors
         own = draws_from(OwnTarget(job.reading, job.progressbar), given, draws, seed)
         return Posteriors(own, own)
     reading = _without_start(job)
-    target, judges = OwnTarget(reading, job.progressbar), not job.reading.problems.scaled.any()
+    target = OwnTarget(reading, job.progressbar)
+    judges = _is_sparse(job) or not job.reading.problems.scaled.any()
     try:
         found, absence = _as_written(target, given, draws, seed)
     except UnreachableError:

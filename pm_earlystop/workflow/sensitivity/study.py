@@ -88,8 +88,7 @@ def sensitivity(
     powers = list(_POWERS if powers is None else np.atleast_1d(np.asarray(powers, float)))
     if not all(0 < each < np.inf for each in (*powers, *(() if grid is None else grid))):
         raise ModelError("scales and powers must be positive and finite.")
-    job = Job.create(model, options, method, stop)
-    job.require_normal_prior("sensitivity")
+    job = Job.create(model, options, method, stop).without_entropy("sensitivity", method)
     job, path = job.fitted(everything=True)
     wanted, target = Quantities(job, quantities), OwnTarget(job.reading, job.progressbar)
     # An even number, since the sweeps draw in mirrored pairs.

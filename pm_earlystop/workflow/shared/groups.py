@@ -11,6 +11,7 @@ from ...core.path.driver import Path
 from ...core.problem.problem import MapPath
 from ...core.problem.state import Iterate
 from ...results.labels import table, text
+from .entries import entries_group
 from .images import residual_group
 from .job import Job
 from .prior_table import priors_group
@@ -43,6 +44,7 @@ def fit_result(job: Job, path: Path, everything: bool) -> xr.DataTree:
         "iterates": job.label.iterates(path.thinned(job.label.room())),
         **path_groups(path, lambda stop: matched_scale(job.problem, job.problem.restore(stop))),
         **residual_group(job.reading, path),
+        **entries_group(job.label, path),
     }
     groups["priors"] = priors_group(job.label, groups["stops"]["prior_scale"][0].item())
     attrs = {"status": status, "iteration": int(chosen.iteration), "rule": rule}

@@ -144,9 +144,14 @@ class Job:
     def label(self) -> Labeller:
         return Labeller(self.reading)
 
-    def require_normal_prior(self, verb: str) -> None:
-        if (prior := self.problem.geometry.name) != "normal":
-            raise ModelError(f'{verb} takes the normal prior, not {prior}. Use method="flow".')
+    def without_entropy(self, verb: str, method: Any) -> Self:
+        """This job or, where EM was only the default ``method``, that of the flow."""
+        if self.problem.geometry.name != "entropy":
+            return self
+        if method is not None:
+            raise ModelError(f'{verb} takes the normal prior, not entropy. Use method="flow".')
+        own = self.settings
+        return self.create(self.reading.graph, own.options, "flow", own.rules, own.max_iter)
 
     def rules(self, everything: bool) -> dict[str, Rule]:
         return watched(self.settings.rules, self.problem, self.settings.method, everything)
@@ -167,8 +172,15 @@ class Job:
         job, path = self, self.run(everything)
         if path.ending != "interrupted" and (job := self.freed(path)) is not self:
             path = job.run(everything)
-        confirmed = job.confirmed(next(iter(path.stops.values())))
-        return (job, path) if confirmed is job else confirmed.fitted(everything)
+        stop = next(iter(path.stops.values()))
+        if (confirmed := job.confirmed(stop)) is not job:
+            return confirmed.fitted(everything)
+        return job.at_stop(stop), path
+
+    def at_stop(self, stop: Iterate) -> Self:
+        """The job with any values that follow from the estimate."""
+        reading = prior_of(self.reading).at_stop(self.reading, stop)
+        return self if reading is self.reading else replace(self, reading=reading)
 
     def run(self, everything: bool) -> Path:
         """Run to the chosen stops or, with ``everything``, well past every rule's."""
@@ -184,14 +196,14 @@ class Job:
                 observe=lambda state: advance(1),
             )
 
-    def rerun(self, dt: xr.DataTree, everything: bool = False) -> Path:
+    def rerun(self, dt: xr.DataTree, everything: bool = False) -> tuple[Self, Path]:
         """Run again, at least as far, and refuse a model that does not retrace ``dt``."""
         path = self.run(everything or tree.settings_of(dt)["past_every_stop"])
         new, old = path.stats, dt["iteration_stats"]
         _, here, there = np.intersect1d(new["iteration"], old["iteration"], return_indices=True)
         if not np.allclose(new["loglik"][here], old["loglik"][there], _SAME_PATH, _SAME_PATH):
             raise different_model("its likelihood or priors give another path")
-        return path
+        return self.at_stop(next(iter(path.stops.values()))), path
 
     def result(
         self, groups: Mapping[str, xr.Dataset], extra: Mapping[str, Any], **attrs: Any
@@ -201,6 +213,7 @@ class Job:
         attrs = {"method": settings.method.name, "rows": problem.likelihood.rows, **attrs}
         stored = settings.stored(self.reading.variables) | dict(extra)
         stored |= {"free": self.frees, "exempt": exemptions.stored_exemptions(self.reading)}
+        stored["effects"] = {storable(n): storable(e) for n, e in self.reading.effects.items()}
         attrs["prior"] = problem.geometry.name
         untested = [_NOT_FREED] if self.wants_freeing and not self.frees else []
         if notes := [*self.reading.notes, *untested]:

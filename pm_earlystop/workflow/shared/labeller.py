@@ -73,12 +73,16 @@ class Labeller:
         """By label: the role, the treatment, the size, and the z by which it was freed."""
         reading, exempt = self.reading, self.reading.problems.exempt
         rows = {storable(name): (*row, np.nan) for name, row in reading.roles.table().items()}
+        for name in reading.roles.sparse if reading.problem.geometry.name == "sparse" else ():
+            whole = storable(reading.graph.label(name))
+            rows[whole] = rows[whole][0], "along the sparse path", *rows[whole][2:]
         labels = self.exempt_labels
         in_focus = Counter(each[0] for each, z in zip(labels, exempt.z, strict=True) if np.isnan(z))
         for (name, _, label), z in zip(labels, exempt.z, strict=True):
             whole = storable(reading.graph.label(name))
             if in_focus[name] == reading.variables.priors[name].size:
-                rows[whole] = "focus", _WRITTEN, reading.variables.point[name].size, z
+                role = "fitted" if name in reading.roles.beside else "focus"
+                rows[whole] = role, _WRITTEN, reading.variables.point[name].size, z
                 continue
             rows[whole] = *rows[whole][:2], rows[whole][2] - 1, np.nan
             rows[label] = ("focus", _WRITTEN, 1, z) if np.isnan(z) else ("freed", _OWN, 1, z)

@@ -26,14 +26,17 @@ class _Row(NamedTuple):
 def priors_group(label: Labeller, scale: float) -> xr.Dataset:
     reading, exempt, rows = label.reading, label.reading.problems.exempt, {}
     roles, variables, elements = reading.roles, reading.variables, label.exempt_labels
+    width = reading.problem.geometry.width(reading.problem, scale)
     for name, prior in variables.priors.items():
         words, whole = written(prior, variables.prior_point), storable(reading.graph.label(name))
+        if name in reading.effects:
+            words += f", scaled by {', '.join(sorted(roles.scales[name] - prior.parents))}"
         if name not in roles.moving:
             rows[whole] = _Row(words, f"fixed at {number(reading.frame.known[name])}")
             continue
         own = [(i, *each[1:]) for i, each in enumerate(elements) if each[0] == name]
         common = np.ones(prior.size, bool)
-        widths = np.full(prior.size, scale if name in roles.shrunk else 1.0)
+        widths = np.full(prior.size, width if name in roles.shrunk else 1.0)
         for i, index, _ in own:
             widths[index], common[index] = 1.0 if np.isnan(exempt.z[i]) else exempt.widths[i], False
         numbers = _numbers(reading, name, widths)
@@ -70,4 +73,6 @@ def _implied(reading: Reading, name: str, numbers: Array) -> str:
     prior, center, sd = reading.variables.priors[name], number(numbers[0]), number(numbers[2])
     if reading.problem.geometry.name == "normal" and prior.free.transform is None:
         return f"Normal({center}, {sd})" + ", correlated as written" * (not prior.elementwise)
+    if reading.problem.geometry.name == "sparse" and name in reading.roles.sparse:
+        return f"sparse about {center}, with 68% of {reading.effect_name(name)} within {sd} of that"
     return f"centred at {center}, with an sd near {sd}"
