@@ -12,6 +12,7 @@ nav:
   - your-model.md
   - results.md
   - methods-and-rules.md
+  - sparse-priors.md
   - studies.md
   - images-and-tables.md
   - sgd-and-streams.md
