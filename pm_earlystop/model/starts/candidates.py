@@ -18,7 +18,7 @@ _BEST, _UNSCREENED = 2, 3  # Kept of each kind, and of draws taken as they come.
 _RADII = (NUDGE, 1.0, 1.0, 1.0, 0.3, 1.0, 1.0, 1.0)  # Of the draws in turn, in prior sds.
 _LEAST_RADIUS = 1e-8  # Under a vague prior, a basin may lie this far below its width.
 _DEEPEST = 11.0  # In prior sds of a logarithm: five decades below a half-normal's median.
-_UNSEEN = 0.2  # The share of its prior variance that a variable keeps on a plateau.
+_LEVEL, _UNSEEN = 0.9, 0.2  # The prior variance that a plateau leaves a direction, and its parts.
 _SCANS = 2  # Times as many points as draws, shared out among the coordinates.
 _LEAST_POINTS, _SCAN_WIDTH = 12, 1.5  # Along one, and their spread in prior sds.
 _NO_INFORMATION = 1e-8  # Of its prior's.
@@ -115,14 +115,16 @@ def off_plateau(climber: Climber, climb: Climb, rng: np.random.Generator) -> lis
 
 
 def unseen(climber: Climber, climb: Climb) -> Array:
-    """The coordinates under the common scale of which the data say little where ``climb`` ended."""
+    """The coordinates that the data do not see, if ``climb`` ended on a plateau."""
     scaled = climber.mask(climber.coordinates.roles.scaled)
     if not np.isfinite(climb.log_density):
         return np.zeros(scaled.size, bool)
     problem, (fitted, position) = climber.problems.problem(climb.held), climber.split(climb.end)
     precision = problem.restore(Iterate(0, 0.0, fitted, position)).precision(1.0)
-    variances = np.append(0 * fitted, np.diag(precision.solve(np.eye(position.size))))
-    return np.asarray(scaled & (variances > _UNSEEN))
+    covariance, own = precision.solve(np.eye(position.size)), scaled[fitted.size :]
+    if np.linalg.eigvalsh(covariance[np.ix_(own, own)]).max(initial=0.0) < _LEVEL:
+        return np.zeros(scaled.size, bool)
+    return np.asarray(scaled & (np.append(0 * fitted, np.diag(covariance)) > _UNSEEN))
 
 
 def _level_to_a_bound(climber: Climber) -> list[str]:
