@@ -32,6 +32,7 @@ _CURVED_POINTS = ((0, 1), (1, 64), (4, 128), (np.inf, 256))  # Each costs severa
 _FEWEST = 64  # Points, where each is dear.
 _USUAL_DRAWS = 1000  # More draws than this get more points too, or their error would not fall.
 _LEAST_POINTS = 25  # Effective ones. Quasi-random points err no more than 100 random ones.
+_OFF_CENTER, _SHIFTS = 0.5, 2  # Corrections that keep less of the draws' worth move the proposal.
 _HOPELESS = 2.0  # Log ratios with this sd leave an effective share of 2% of the draws.
 _TRIAL_ENTRIES, _TRIAL_DRAWS = 4_000_000, (10, 100)  # What is spent on finding that out,
 _ONE_SD = (0.16, 0.84)  # from these quantiles, which an infinite ratio does not upset.
@@ -69,8 +70,7 @@ class Laplace(Route):
         pool = int(np.clip(DRAW_BUDGET // max(problem.predictor.n_shrunk, 1), count, _POOL * count))
         pool = count if quadratic and not varied else pool
         proposed = _proposed(walk, mode, spread, points, request) if varied else [(mode, 0.0)]
-        draws, log_weights = _weighted_draws(walk, proposed, -(-pool // points), request)
-        log_weights += problems.log_corrections(draws)
+        draws, log_weights = _corrected_draws(walk, list(proposed), -(-pool // points), request)
         hyper = np.column_stack([draws.held, draws.scales])
         _, first, which = np.unique(hyper, axis=0, return_index=True, return_inverse=True)
         if quadratic and varied and not problems.corrected:
@@ -122,8 +122,32 @@ def _proposed(
     return zip(*propose(count), strict=True)
 
 
+def _corrected_draws(
+    walk: Walk, proposed: list[tuple[Array, float]], each: int, request: Request
+) -> tuple[Draws, Array]:
+    """Draws with their whole log weights, moved to where the priors as written put the mass.
+
+    A stand-in far from its prior misses mass that Pareto k is slow to see.
+    """
+    problems, shift, worth = cast(Correctable, walk.density.hyper), None, 0.0
+    for _ in range(_SHIFTS + 1):
+        draws, plain = _weighted_draws(walk, proposed, each, request, shift)
+        whole = plain + problems.log_corrections(draws)
+        weights, points = special.softmax(whole), np.hstack([draws.fitted, draws.positions])
+        if shift is None:
+            worth, center = effective_size(special.softmax(plain)), special.softmax(plain) @ points
+        if not effective_size(weights) < _OFF_CENTER * worth:
+            break
+        shift = weights @ points - center
+    return draws, whole
+
+
 def _weighted_draws(
-    walk: Walk, proposed: Iterable[tuple[Array, float]], each: int, request: Request
+    walk: Walk,
+    proposed: Iterable[tuple[Array, float]],
+    each: int,
+    request: Request,
+    shift: Array | None,
 ) -> tuple[Draws, Array]:
     """``each`` draws at every proposed point that has a density, and their log weights."""
     parts = []
@@ -132,7 +156,7 @@ def _weighted_draws(
         held, scale = walk.density.split(point)
         try:
             fit = walk.conditional(held, scale, ROUGH_MODE)
-            fitted, positions, log_ratios = conditional_draws(fit, each, request.rng)
+            fitted, positions, log_ratios = conditional_draws(fit, each, request.rng, shift)
         except BREAKDOWNS:
             continue
         log_weight = fit.log_evidence + walk.density.log_prior(point) - log_proposal
