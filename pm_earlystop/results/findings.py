@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from ..core.levels import TOLERATED
-from . import effects
+from . import effects, robustness
 from .summary import summary
 from .tree import require, upgraded
 
@@ -163,18 +163,6 @@ def _calibration(dt: xr.DataTree) -> Iterator[str]:
     yield f"The {rule} rule {words if words.startswith('always') else f'is {words}'}."
 
 
-def _sensitivity(dt: xr.DataTree) -> Iterator[str]:
-    diagnoses = dt["sensitivity"]["diagnosis"].to_series()
-    moved = diagnoses.index[~diagnoses.str.startswith("robust")]
-    if diagnoses.str.startswith("unknown").all():
-        yield "Prior sensitivity is unknown: the posterior at your prior failed its diagnostics."
-    elif moved.empty:
-        yield "No quantity studied is sensitive to the prior."
-    else:
-        names = effects.listed(list(moved))
-        yield f"Sensitive to the prior: {names} ({moved.size} of {diagnoses.size} quantities)."
-
-
 def _learning_curve(dt: xr.DataTree) -> Iterator[str]:
     yield f"The learning curve's diagnosis is {dt['learning_curve'].attrs['diagnosis']}"
 
@@ -199,6 +187,9 @@ _BY_GROUP = (
     ("checks", _model),
     ("map_stats", _modes),
     ("calibration", _calibration),
-    ("sensitivity", _sensitivity),
+    ("sensitivity_prior", robustness.alternatives),
+    ("sensitivity_tipping", robustness.tipping),
+    ("sensitivity", robustness.diagnoses),
+    ("prior_checks", robustness.conflicts),
     ("learning_curve", _learning_curve),
 )

@@ -20,14 +20,14 @@ def as_focus(focus: Any) -> list[str]:
     return [str(each) for each in labels]
 
 
-def selected(point: xr.Dataset, focus: Sequence[str]) -> dict[str, Array]:
+def selected(point: xr.Dataset, focus: Sequence[str], argument: str = "focus") -> dict[str, Array]:
     """By variable, in the order given, the places of the ``focus`` among its flattened elements."""
     places: dict[str, list[int]] = {}
     for label in map(storable, focus):
         if label in point.data_vars:
             name, own = label, list(range(point[label].size))
         else:
-            name, own = _element(point, label)
+            name, own = _element(point, label, argument)
         places.setdefault(name, []).extend(own)
     return {name: np.array(list(dict.fromkeys(each)), int) for name, each in places.items()}
 
@@ -47,7 +47,7 @@ def variable_of(point: xr.Dataset, label: str) -> str:
     return max(owners, key=len, default=label)
 
 
-def _element(point: xr.Dataset, label: str) -> tuple[str, list[int]]:
+def _element(point: xr.Dataset, label: str, argument: str) -> tuple[str, list[int]]:
     choices = [str(name) for name in point.data_vars]
     if (name := variable_of(point, label)) in choices:
         choices, wanted = element_labels(point[name]), label.replace(", ", ",")
@@ -57,6 +57,6 @@ def _element(point: xr.Dataset, label: str) -> tuple[str, list[int]]:
                 return name, found
     close = get_close_matches(label, choices, 1) or choices
     raise ModelError(
-        f"focus names `{label}`, which is no variable, element or Deterministic of the model. "
+        f"{argument} names `{label}`, which is no variable, element or Deterministic of the model. "
         f"Did you mean `{close[0]}`?"
     )

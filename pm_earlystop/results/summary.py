@@ -15,6 +15,8 @@ from .tree import require, upgraded
 
 _ROUNDING = 1e-9  # Of a scale.
 _STREAM_ROWS = 10  # Enough to show a trend.
+GROUP_OF = {"estimates": "estimate", "alternatives": "sensitivity_prior"}
+"""The tables whose group has another name."""
 _VERDICTS = {
     "ok": "not shown to be wrong",
     "early": "stops too early: going on would lower the error",
@@ -36,7 +38,8 @@ def summary(dt: xr.DataTree, *, kind: str | None = None) -> pd.DataFrame:
         ``"stream"``, ``"map_stats"`` or ``"roles"``. By default the first of these that ``dt`` has.
         ``"estimates"`` sets each element's estimate beside its posterior under your model, with
         their ``gap`` in sds. ``"priors"`` sets each prior as written beside the one that the
-        stop amounts to, in the variable's own units.
+        stop amounts to, in the variable's own units. After `sensitivity`, ``"alternatives"`` has
+        each quantity under each named prior, and ``"prior_checks"`` a row for each prior.
 
     Returns
     -------
@@ -55,7 +58,7 @@ def summary(dt: xr.DataTree, *, kind: str | None = None) -> pd.DataFrame:
         kind = next((name for name in TABLES if name in dt.children), "stops")
     if kind not in TABLES:
         raise ModelError(f"kind must be one of {list(TABLES)}, not {kind!r}.")
-    require(dt, "estimate" if kind == "estimates" else kind)
+    require(dt, GROUP_OF.get(kind, kind))
     frame = TABLES[kind](upgraded(dt))
     frame.attrs = {"status": dt.attrs["status"]}
     if kind == "stops" and "checks" in dt.children:
@@ -145,6 +148,22 @@ def _sensitivity(dt: xr.DataTree) -> pd.DataFrame:
     return at_own.to_dataframe().join(data.drop_dims("prior_scale").to_dataframe())
 
 
+def _alternatives(dt: xr.DataTree) -> pd.DataFrame:
+    frame = dt["sensitivity_prior"].to_dataset().to_dataframe(["quantity", "prior"])
+    first = ["mean", "sd", "lower", "upper", "p_positive", "mean_mcse", "interval_mcse"]
+    first += ["p_positive_mcse", "elpd_loo", "elpd_difference", "elpd_difference_se"]
+    return frame[[*first, *frame.columns.drop(first)]]
+
+
+def _prior_checks(dt: xr.DataTree) -> pd.DataFrame:
+    data = dt["prior_checks"].to_dataset()
+    frame = data[["written", "conflict_p_value"]].to_dataframe()
+    if "sensitivity" in data:
+        alone = data["sensitivity"].to_pandas().dropna(how="all")
+        frame = frame.assign(sensitivity=alone.max(axis=1), moves_most=alone.idxmax(axis=1))
+    return frame
+
+
 def _learning_curve(dt: xr.DataTree) -> pd.DataFrame:
     losses = dt["learning_curve"].to_dataset()[["train_loss", "test_loss"]].to_dataframe()
     grouped = losses.groupby(["estimator", "size"], sort=False)
@@ -161,6 +180,8 @@ TABLES: dict[str, Callable[[xr.DataTree], pd.DataFrame]] = {
     "stops": _stops,
     "calibration": _calibration,
     "sensitivity": _sensitivity,
+    "alternatives": _alternatives,
+    "prior_checks": _prior_checks,
     "learning_curve": _learning_curve,
     "stream": _stream,
     "map_stats": lambda dt: frame_of(dt["map_stats"]),

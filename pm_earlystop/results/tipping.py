@@ -1,23 +1,22 @@
 """Reading a sensitivity study: where conclusions tip, and what to say about each quantity."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import xarray as xr
 
 from ..core.linalg.matrices import Array
+from .labels import text
 
+AS_WRITTEN, SCEPTICAL = "as written", "sceptical"
 NEARBY = 3.0  # A prior this many times narrower or wider than the user's is a fair alternative.
 NOTABLE_SHIFT = 0.5  # Posterior sds: a smaller shift leaves the intervals mostly overlapping.
 SENSITIVE = 0.05  # ArviZ's threshold for power-scaling sensitivity.
+CONFLICT = 0.01  # The p-value below which a prior conflicts with the data.
 _NO_SIGN = 0.05  # Posterior sds. A mean within Monte Carlo error of zero has no sign to change.
-_NEAR_SCALES = slice(0.999 / NEARBY, 1.001 * NEARBY)  # With room for rounding.
-_NEAR_SCALES_ALONE = slice(0.299, 3.001)  # The same for one variable's sweep, which has 0.3 and 3.
-_OTHER_SWEEPS = {
-    "variable": "with the prior of",
-    "start": "with the centre",
-    "rule": "under the rule",
-}
+_SLIGHT = 0.25  # Posterior sds. An interval that moves less and so crosses zero was on the edge.
+_NEAR = 2.0  # Within this factor of the written scale, a notable shift is sensitivity by itself.
+_ROOM = 1.001  # For rounding.
 
 
 def _crossing(log_scales: Array, values: Array) -> float:
@@ -44,49 +43,98 @@ def tipping_points(sweep: xr.Dataset) -> xr.Dataset:
     return xr.Dataset({name: ("quantity", each) for name, each in scales.items()})
 
 
-def diagnose(groups: Mapping[str, xr.Dataset]) -> list[str]:
-    """A sentence for each quantity, beginning with "robust", "sensitive" or "unknown"."""
-    sweep = groups["sensitivity"]
-    own = sweep.sel(prior_scale=1.0)
-    excludes = (_margin(own) > 0).to_numpy()
+def diagnosed(groups: Mapping[str, xr.Dataset], standard: bool) -> xr.Dataset:
+    """The sweep over scale, with what the whole study says of each quantity.
+
+    Of ``standard`` alternatives the sceptical one does not count: it is made to move the focus.
+    """
+    sweep = groups["sensitivity"].merge(
+        tipping_points(groups["sensitivity"]), combine_attrs="override"
+    )
+    own, checks = sweep.sel(prior_scale=1.0), groups.get("prior_checks", xr.Dataset())
+    sweep = sweep.assign(
+        {n: checks[n] for n in ("prior_sensitivity", "likelihood_sensitivity") if n in checks}
+    )
+    if rules := groups.get("sensitivity_rule"):
+        moves = (rules["estimate"].max("rule") - rules["estimate"].min("rule")) / own["sd"]
+        sweep["moves_with_rule"] = moves.drop_vars("prior_scale")
     if not own["reliable"]:
-        return ["unknown: the posterior at your own prior failed its diagnostics"] * excludes.size
-    notes: list[list[str]] = [[] for _ in excludes]
-    shifts = _shifts(sweep.sel(prior_scale=_NEAR_SCALES), own).max("prior_scale").to_numpy()
-    signs, intervals = (sweep[f"{kind}_tipping_scale"].to_numpy() for kind in ("sign", "interval"))
-    for i, each in enumerate(notes):
-        if 1 / NEARBY <= intervals[i] <= NEARBY:
-            verb = "includes" if excludes[i] else "excludes"
-            each.append(f"its interval {verb} zero past scale {intervals[i]:.2g}")
-        if 1 / NEARBY <= signs[i] <= NEARBY and (excludes[i] or shifts[i] > NOTABLE_SHIFT):
-            each.append(f"its sign changes at scale {signs[i]:.2g}")
-        if shifts[i] > NOTABLE_SHIFT:
-            other_prior = f"a prior {NEARBY:g} times narrower or wider"
-            each.append(f"it moves {shifts[i]:.1f} sd with {other_prior}")
-    for dim, phrase in _OTHER_SWEEPS.items():
-        if (other := groups.get(f"sensitivity_{dim}")) is None:
-            continue
-        if "prior_scale" in other.dims:
-            other = other.sel(prior_scale=_NEAR_SCALES_ALONE)
-        moved = _shifts(other, own)
-        if dim == "rule":
-            # A rule that stops at the start says nothing of any one quantity.
-            tipped = (_margin(other) > 0) != (_margin(own) > 0)
-            moved = moved.where(tipped & (other["prior_scale"] > 0), 0.0)
-        moved = moved.max(set(moved.dims) - {dim, "quantity"}).transpose("quantity", dim)
-        for each, by_label in zip(notes, moved.to_numpy(), strict=True):
-            if by_label.max() > NOTABLE_SHIFT:
-                label = other[dim].to_numpy()[np.argmax(by_label)]
-                each.append(f"it moves {by_label.max():.1f} sd {phrase} '{label}'")
-    if "prior_sensitivity" in sweep:
-        for i in np.flatnonzero(sweep["prior_sensitivity"].to_numpy() >= SENSITIVE).tolist():
-            conflict = sweep["likelihood_sensitivity"][i] >= SENSITIVE
-            cause = "prior and data conflict" if conflict else "the data say little"
-            notes[i].append(f"power-scaling suggests that {cause}")
-    return [
-        "sensitive: " + "; ".join(each) if each else _robust(excludes[i], intervals[i])
-        for i, each in enumerate(notes)
+        words = "unknown: the posterior at your own prior failed its diagnostics"
+        return sweep.assign(diagnosis=("quantity", text([words] * sweep.sizes["quantity"])))
+    notes: list[list[str]] = [[] for _ in sweep["quantity"]]
+    named = groups.get("sensitivity_prior")
+    named = (
+        named.drop_sel(prior=["wider", "narrower", SCEPTICAL], errors="ignore")
+        if named and standard
+        else named
+    )
+    found = (
+        *_of_the_scale(sweep, own),
+        *_of_others(named, "prior", "under the prior", own),
+        *_of_others(groups.get("sensitivity_start"), "start", "with the centre", own),
+        *_of_powers(checks),
+    )
+    for i, note in found:
+        notes[i].append(note)
+    rows = zip(
+        notes,
+        (_margin(own) > 0).to_numpy(),
+        sweep["interval_tipping_scale"].to_numpy(),
+        strict=True,
+    )
+    sentences = [
+        "sensitive: " + "; ".join(each) if each else _robust(*rest) for each, *rest in rows
     ]
+    return sweep.assign(diagnosis=("quantity", text(sentences)))
+
+
+def _within(sweep: xr.Dataset, factor: float) -> xr.Dataset:
+    return sweep.sel(prior_scale=slice(1 / factor / _ROOM, factor * _ROOM))
+
+
+def _tipped(other: xr.Dataset, own: xr.Dataset) -> xr.DataArray:
+    """Whether the interval moves, and so comes to include zero or to exclude it."""
+    ends = np.maximum(abs(other["lower"] - own["lower"]), abs(other["upper"] - own["upper"]))
+    crossed = ((_margin(other) > 0) != (_margin(own) > 0)) & (ends > _SLIGHT * own["sd"])
+    return crossed & other["reliable"]
+
+
+def _of_the_scale(sweep: xr.Dataset, own: xr.Dataset) -> Iterator[tuple[int, str]]:
+    tipped = _tipped(_within(sweep, NEARBY), own).any("prior_scale").to_numpy()
+    excludes, scales = (_margin(own) > 0).to_numpy(), sweep["interval_tipping_scale"].to_numpy()
+    for i in np.flatnonzero(tipped).tolist():
+        verb = "includes" if excludes[i] else "excludes"
+        yield i, f"its interval {verb} zero past scale {scales[i]:.2g}"
+    shifts = _shifts(_within(sweep, _NEAR), own).max("prior_scale").to_numpy()
+    for i in np.flatnonzero(shifts > NOTABLE_SHIFT).tolist():
+        yield i, f"it moves {shifts[i]:.1f} sd with priors up to twice as narrow or wide"
+
+
+def _of_others(
+    others: xr.Dataset | None, dim: str, phrase: str, own: xr.Dataset
+) -> Iterator[tuple[int, str]]:
+    if others is None:
+        return
+    shifts, tipped = (
+        each(others, own).transpose("quantity", dim).to_numpy() for each in (_shifts, _tipped)
+    )
+    labels, excludes = others[dim].to_numpy(), (_margin(own) > 0).to_numpy()
+    for i in np.flatnonzero(tipped.any(axis=1)).tolist():
+        verb, label = "includes" if excludes[i] else "excludes", labels[np.argmax(tipped[i])]
+        yield i, f"its interval {verb} zero {phrase} '{label}'"
+    for i in np.flatnonzero(shifts.max(axis=1) > NOTABLE_SHIFT).tolist():
+        yield i, f"it moves {shifts[i].max():.1f} sd {phrase} '{labels[np.argmax(shifts[i])]}'"
+
+
+def _of_powers(checks: xr.Dataset) -> Iterator[tuple[int, str]]:
+    if "prior_sensitivity" not in checks:
+        return
+    alone, names = checks["sensitivity"].fillna(0.0).to_numpy(), checks["variable"].to_numpy()
+    conflicts = checks["conflict_p_value"].to_numpy() < CONFLICT
+    for i in np.flatnonzero(checks["prior_sensitivity"].to_numpy() >= SENSITIVE).tolist():
+        most = np.argmax(alone[:, i])
+        conflict = ", which conflicts with the data" if conflicts[most] else ""
+        yield i, f"power-scaling moves it, most through the prior of {names[most]}{conflict}"
 
 
 def _shifts(other: xr.Dataset, own: xr.Dataset) -> xr.DataArray:

@@ -29,6 +29,8 @@ JUDGES_GROUPS = {
 _MADE_BY = {
     **dict.fromkeys(("estimate", "iterates", "iteration_stats", "stops"), "fit"),
     **{name: name for name in ("tradeoff", "sensitivity", "learning_curve")},
+    **dict.fromkeys(("sensitivity_prior", "prior_checks"), "sensitivity"),
+    "sensitivity_tipping": "sensitivity, with a coefficient in its focus",
     "map_estimates": "map_path or compare",
     "comparison": "compare or study",
     "priors": "fit",

@@ -29,16 +29,23 @@ def elpd_by_laplace(mode: State, variance: float) -> Array:
     return np.concatenate(terms)
 
 
-def elpd_by_weights(pointwise: Array) -> Array | None:
-    """The same from the log-likelihoods of draws, in rows, unless Pareto k forbids."""
-    log_weights, pareto_k = special.log_softmax(-pointwise, axis=0), np.zeros(0)
-    if (wild := pointwise.var(axis=0) > _TAME).any():
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                smoothed, pareto_k = array_stats().psislw(pointwise.T[wild])
-        except ValueError:
-            return None  # Draws that repeat can leave a row no tail to smooth.
-        log_weights[:, wild] = smoothed.T
-    if np.sum(pareto_k > MOST_PARETO_K) > _MOST_DOUBTFUL * wild.size:
-        return None
-    return np.asarray(special.logsumexp(pointwise + log_weights, axis=0))
+class LeftOut:
+    """Leave-one-out by importance weights, from the log-likelihoods of draws in rows."""
+
+    def __init__(self, pointwise: Array) -> None:
+        log_weights, pareto_k = special.log_softmax(-pointwise, axis=0), np.zeros(0)
+        if (wild := pointwise.var(axis=0) > _TAME).any():
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    smoothed, pareto_k = array_stats().psislw(pointwise.T[wild])
+                log_weights[:, wild] = smoothed.T
+            except ValueError:
+                pareto_k = np.full(wild.size, np.inf)  # Draws that repeat leave no tail to smooth.
+        self.is_sound = bool(np.sum(pareto_k > MOST_PARETO_K) <= _MOST_DOUBTFUL * wild.size)
+        self._weights, self._tops = np.exp(log_weights), pointwise.max(axis=0)
+        self._densities = np.exp(log_weights + pointwise - self._tops)
+
+    def elpd(self, weights: Array) -> Array:
+        """Each row's, with the draws under further ``weights``, or NaN if Pareto k forbids."""
+        found = self._tops + np.log(weights @ self._densities / (weights @ self._weights))
+        return np.asarray(found if self.is_sound else np.nan * found)

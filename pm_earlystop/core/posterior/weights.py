@@ -1,20 +1,16 @@
-"""Importance weights: smoothing, resampling, summaries and power-scaling."""
+"""Importance weights: smoothing and resampling."""
 
 import warnings
 
 import numpy as np
 from scipy import special
 
-from ..levels import BAND_LEVELS
 from ..linalg.matrices import Array
 from .draws import MOST_PARETO_K, array_stats
 
 _LEAST_WEIGHTS = 25  # Pareto k comes from the top fifth, and needs five points.
 _EQUAL = 1e-6  # Log weights within this range are equal but for the error of the fits.
 _BOUNDED = 3  # Weights under this multiple of their mean have a finite variance.
-_CONSTANT = 1e-9  # A log density that varies by less is constant but for rounding.
-_NUDGE = 0.99  # ArviZ's powers for the local sensitivity are this and its inverse.
-_LEAST_EFFICIENCY = 0.1  # Reweighting that keeps a smaller share of the draws gives way to a refit.
 
 
 def smoothed(log_weights: Array) -> tuple[Array, float]:
@@ -49,33 +45,3 @@ def resample(weights: Array, count: int, rng: np.random.Generator) -> Array:
 
 def effective_size(weights: Array) -> float:
     return float(1 / np.sum(weights**2))
-
-
-def describe(samples: Array, weights: Array) -> dict[str, Array]:
-    """The weighted mean, sd and central interval of each column."""
-    mean, order = weights @ samples, np.argsort(samples, axis=0)
-    levels = np.cumsum(weights[order], 0) - weights[order] / 2
-    columns = zip(levels.T, np.take_along_axis(samples, order, 0).T, strict=True)
-    lower, upper = np.transpose([np.interp(BAND_LEVELS, *column) for column in columns])
-    sd = np.sqrt(weights @ (samples - mean) ** 2)
-    return {"mean": mean, "sd": sd, "lower": lower, "upper": upper}
-
-
-def power_weights(log_density: Array, power: float, dominant: bool) -> tuple[Array | None, float]:
-    """The weights that raise one factor to ``power``, or None if they would fail, and Pareto k."""
-    weights, pareto_k = smoothed((power - 1) * log_density)
-    # With its dominant factor at a power of one half, a normal's weights have no variance.
-    unbounded = dominant and power <= 0.5 and np.ptp(log_density) > _CONSTANT
-    wasteful = effective_size(weights) < _LEAST_EFFICIENCY * weights.size
-    heavy = pareto_k > most_pareto_k(weights)
-    return None if unbounded or wasteful or heavy else weights, pareto_k
-
-
-def local_sensitivity(samples: Array, log_density: Array) -> Array:
-    """What ``arviz.psense`` computes for each column, and zero where either is constant."""
-    result, varies = np.zeros(samples.shape[1]), np.ptp(samples, axis=0) > 0
-    if np.ptp(log_density) > _CONSTANT and varies.any():
-        lower, upper = (smoothed((power - 1) * log_density)[0] for power in (_NUDGE, 1 / _NUDGE))
-        sense, weights = array_stats().power_scale_sense, (lower[None], upper[None])
-        result[varies] = [sense(x[None], *weights, _NUDGE, 1 / _NUDGE) for x in samples.T[varies]]
-    return result

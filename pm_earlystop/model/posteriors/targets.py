@@ -35,11 +35,11 @@ _MOST_PIXELS = 200  # Or cells. NUTS takes half a minute on so many, and minutes
 
 @dataclass(frozen=True, eq=False)
 class OwnTarget:
-    """The posterior of the user's model, with its prior and likelihood raised to ``powers``."""
+    """The posterior of the user's model, with its likelihood raised to a ``power``."""
 
     reading: Reading
     progressbar: bool
-    powers: tuple[float, float] = (1.0, 1.0)
+    power: float = 1.0
 
     @property
     def problem(self) -> Problem:
@@ -73,14 +73,14 @@ class OwnTarget:
     def conjugate(self) -> Conjugate | None:
         reading = self.reading
         standard = all(reading.is_standard(name) for name in reading.roles.shrunk)
-        if not (standard and self.powers == (1, 1) and not reading.coordinates.null):
+        if not (standard and self.power == 1 and not reading.coordinates.null):
             return None
         return _conjugate(reading, np.ones(reading.problems.exempt.moved.size), None)
 
     @cached_property
     def approximation(self) -> Marginal | None:
         reading = self.reading
-        if (problems := stand_ins(reading, [], True, self.powers)) is None:
+        if (problems := stand_ins(reading, [], self.power)) is None:
             return None
         return Marginal(problems, reading.held, problems.problem(reading.held))
 
@@ -90,7 +90,7 @@ class OwnTarget:
 
     def model(self, centered: bool) -> tuple[pm.Model, str | None]:
         """The PyMC model, and the name of its log scale if it has one."""
-        return models.tempered(self.reading, *self.powers, centered), None
+        return models.tempered(self.reading, self.power, centered), None
 
     def sample(self, centered: bool, again: bool, seed: int, **settings: Any) -> Chains:
         model, log_scale = self.model(centered)
@@ -136,7 +136,7 @@ class ReferenceTarget(OwnTarget):
     @cached_property
     def approximation(self) -> Marginal | None:
         reading = self.reading
-        if (problems := stand_ins(reading, reading.roles.scaled, True)) is None:
+        if (problems := stand_ins(reading, reading.roles.scaled)) is None:
             return None
         problems = with_same_exemptions(problems, reading)
         scale_prior = reading.marginal.scale_prior if reading.marginal.has_scale else None

@@ -133,10 +133,10 @@ class Prior:
     def _log_density(self) -> Tape:
         return Tape(self.log_density_terms, [self.unconstrained, *self.graph.inputs])
 
-    def log_density(self, unconstrained: Array, values: Values, power: float = 1.0) -> float:
-        """The user's prior, raised to ``power``, on the unconstrained scale."""
+    def log_density(self, unconstrained: Array, values: Values) -> float:
+        """The user's prior on the unconstrained scale."""
         own, jacobian = self._log_density(self._with(unconstrained, values))
-        return float(power * own + jacobian)
+        return float(own + jacobian)
 
     def allows(self, values: Values) -> bool:
         """Whether the variable's value lies inside its prior's support."""

@@ -131,10 +131,10 @@ class Coordinates:
         place += len(self.basis) * (place < 0)
         return next((name, int(place - at.start)) for name, at in slices.items() if place < at.stop)
 
-    def held_log_prior(self, held: Array, power: float = 1.0) -> float:
+    def held_log_prior(self, held: Array) -> float:
         values = self.held_values(held)
         parts = ((self.priors[name], held[part]) for name, part in self.held_slices.items())
-        return sum(prior.log_density(u.reshape(prior.shape), values, power) for prior, u in parts)
+        return sum(prior.log_density(u.reshape(prior.shape), values) for prior, u in parts)
 
     def natural(self, held: Array, fitted: Array, positions: Array) -> dict[str, Array]:
         """The free variables' values, with a leading axis of points."""

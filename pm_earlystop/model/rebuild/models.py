@@ -104,10 +104,8 @@ def _is_plain_normal(prior: Prior) -> bool:
     return isinstance(prior, LocationScale) and prior.gaussian and bool(prior.spread_parents)
 
 
-def tempered(
-    reading: Reading, prior_power: float, likelihood_power: float, centered: bool
-) -> pm.Model:
-    """The user's model with its prior and its likelihood each raised to a power."""
+def tempered(reading: Reading, power: float, centered: bool) -> pm.Model:
+    """The user's model with its likelihood raised to a ``power``."""
     builder, variables = Builder(reading), reading.variables
     for name in reading.graph.free:
         if name in variables.fixed:
@@ -117,15 +115,12 @@ def tempered(
         elif name in variables.priors:
             builder.keep(name)
     model = builder.finish([p for n in variables.priors for p in variables.attached.get(n, [])])
-    if (prior_power, likelihood_power) != (1, 1):
-        prior = pt.add(*(each.log_prior for each in variables.priors.values()))
+    if power != 1:
         loglik = pt.add(*(outcome.log_density.sum() for outcome in variables.outcomes))
         with model:
-            # As data, so that every pair of powers shares one compiled function.
-            excess = np.array([prior_power, likelihood_power]) - 1.0
-            extra = pm.Data(builder.fresh("extra_powers"), excess)
-            both = builder.copy(pt.stack([prior, loglik]))
-            pm.Potential(builder.fresh("tempering"), extra @ both)
+            # As data, so that every power shares one compiled function.
+            extra = pm.Data(builder.fresh("extra_power"), power - 1.0)
+            pm.Potential(builder.fresh("tempering"), extra * builder.copy(loglik))
     return model
 
 

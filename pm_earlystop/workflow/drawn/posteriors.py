@@ -74,7 +74,7 @@ def posteriors(job: Job, given: Any, draws: int | None, seed: int) -> Posteriors
     if not isinstance(given, str | None):
         own = draws_from(OwnTarget(job.reading, job.progressbar), given, draws, seed)
         return Posteriors(own, own)
-    reading = _without_start(job)
+    reading = without_start(job)
     target = OwnTarget(reading, job.progressbar)
     judges = _is_sparse(job) or not job.reading.problems.scaled.any()
     try:
@@ -120,7 +120,7 @@ def _as_written(
     return own, ""
 
 
-def _without_start(job: Job) -> Reading:
+def without_start(job: Job) -> Reading:
     """The reading from the default start, since the model as written knows of no other."""
     reading, variables = job.reading, job.reading.variables
     matters = variables.given is not None and (variables.start or reading.roles.curved)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.checks.prediction import elpd_by_laplace, elpd_by_weights
+from ...core.checks.prediction import LeftOut, elpd_by_laplace
 from ...core.linalg.matrices import Array, evenly_spaced
 from ...core.modes.newton import laplace
 from ...core.posterior.draws import Posterior
@@ -38,7 +38,7 @@ def compared(
         written = _under_normal_priors(job, own)
     elif pointwise:
         rows = evenly_spaced(rows.size, min(rows.size, _MOST_SMOOTHED))
-        written = elpd_by_weights(np.hstack(pointwise)[:, rows])
+        written = LeftOut(np.hstack(pointwise)[:, rows]).elpd(np.ones(own.count))
     if written is None or not np.isfinite(gaps := written - implied[rows]).all():
         return {}
     return {

@@ -1,45 +1,84 @@
-"""Raising the user's prior or likelihood to a power (Kallioinen et al. 2024)."""
+"""Raising top-level priors or the likelihood to a power (Kallioinen et al. 2024), and conflicts."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from itertools import product
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from ...core.checks.conflict import conflict_p_value
 from ...core.linalg.matrices import Array
-from ...core.posterior.draws import Posterior
-from ...core.posterior.weights import describe, local_sensitivity, power_weights
-from ...model.posteriors.pointwise import likelihoods, log_priors
-from ...model.posteriors.targets import OwnTarget
-from ...results.labels import text
-from ..drawn.posteriors import draws_from
-from .quantities import Quantities
+from ...model.priors.wording import written
+from ...results.labels import storable, table, text
+from .parts import Part, Row, Task, filled, walk
+from .pool import Found, Pool, Source
+
+_MOST_SINGLED = 30  # Priors whose power is changed alone: those whose log density varies most.
+_UNBOUNDED = 0.5  # With the likelihood at this power, a normal's weights have no variance.
 
 
-def power_scaling(
-    target: OwnTarget, posterior: Posterior, wanted: Quantities, powers: Sequence[float], rng: Any
-) -> tuple[xr.Dataset, dict[str, Array]]:
-    """The quantities at each power, and ArviZ's local sensitivity of each to either component.
+def _log_densities(base: Source) -> dict[str, Array]:
+    """Of the top-level priors that a power changes."""
+    count, variants = base.posterior.count, base.priors.variants
+    logs = {name: variants[name].log_density(base.values) for name in base.priors.top_level}
+    return {name: np.broadcast_to(each, count) for name, each in logs.items()}
 
-    Draws are reweighted where Pareto k allows, and the model is refitted where it does not.
-    """
-    samples, rows = wanted(posterior.values), []
-    logliks = [each.loglik(eta) for each, eta in likelihoods(target.reading, posterior)]
-    terms = log_priors(target.reading, posterior).values()
-    log_prior: Any = sum(each.reshape(len(each), -1).sum(axis=1) for each in terms)
-    logs = {"prior": log_prior, "likelihood": np.array(logliks)}
-    for component, power in product(logs, powers):
-        weights, pareto_k = power_weights(logs[component], power, component == "likelihood")
-        if weights is None:
-            pair = (power, 1.0) if component == "prior" else (1.0, power)
-            source = draws_from(replace(target, powers=pair), None, posterior.count, rng)
-            row = describe(wanted(source.values), np.full(source.count, 1 / source.count))
-        else:
-            source, row = posterior, describe(samples, weights)
-        how = {"pareto_k": pareto_k, "refitted": weights is None, "reliable": not source.failure}
-        rows.append(row | how)
-    dataset = wanted.table(rows, component=text(list(logs)), power=list(powers))
-    local = {f"{name}_sensitivity": local_sensitivity(samples, each) for name, each in logs.items()}
-    return dataset.assign_attrs(reference=posterior.route, **posterior.diagnostics), local
+
+def by_power(base: Source, powers: Sequence[float]) -> Part:
+    names = [name for name, each in _log_densities(base).items() if np.ptp(each)]
+    ordered, variants = sorted({*powers, 1.0}) if powers else [], base.priors.variants
+
+    def tempered(pool: Pool, power: float) -> Row:
+        weights = base.likelihood_weights(power)
+        if weights.usable and power > _UNBOUNDED:
+            return Found(base, weights, weights.pareto_k, False).row()
+        return pool.refitted((), weights.pareto_k, power).row()
+
+    def group(results: list[Any]) -> xr.Dataset | None:
+        if not ordered:
+            return None
+        rows = filled(base, results, [len(ordered)] * 2)
+        found = base.wanted.table(rows, component=text(["prior", "likelihood"]), power=ordered)
+        return found.assign_attrs(reference=base.posterior.route, **base.posterior.diagnostics)
+
+    raised = [[variants[name].raised(power) for name in names if power != 1] for power in ordered]
+    return Part(
+        [walk(raised), Task(lambda pool: [tempered(pool, each) for each in ordered])], group
+    )
+
+
+def by_prior(base: Source, with_powers: bool) -> Part:
+    """Each top-level prior's conflict with the data, and each quantity's sensitivity to it."""
+    priors, variables = base.priors, base.priors.variables
+
+    def work(pool: Pool) -> xr.Dataset:
+        scores = (priors.normal_scores(name, base.values) for name in priors.top_level)
+        columns = {
+            "written": text(
+                [written(variables.priors[n], variables.prior_point) for n in priors.top_level]
+            ),
+            "conflict_p_value": [
+                np.nan if each is None else conflict_p_value(each) for each in scores
+            ],
+        }
+        labels = [storable(variables.graph.shown_name(name)) for name in priors.top_level]
+        found = table(columns, variable=text(labels)).assign_coords(
+            quantity=text(base.wanted.labels)
+        )
+        return found.assign(_local(base)) if with_powers else found
+
+    return Part(
+        [Task(work)] * (not base.posterior.failure), lambda results: next(iter(results), None)
+    )
+
+
+def _local(base: Source) -> dict[str, Any]:
+    logs, sense = _log_densities(base), base.sample.power_sensitivity
+    singled = sorted(logs, key=lambda name: -logs[name].var())[:_MOST_SINGLED]
+    whole = sense(sum(logs.values(), np.zeros(base.posterior.count)))
+    alone = [sense(each) if name in singled else np.nan * whole for name, each in logs.items()]
+    return {
+        "sensitivity": (("variable", "quantity"), np.reshape(alone, (len(logs), whole.size))),
+        "prior_sensitivity": ("quantity", whole),
+        "likelihood_sensitivity": ("quantity", sense(base.pointwise[0])),
+    }

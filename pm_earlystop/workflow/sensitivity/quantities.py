@@ -8,13 +8,14 @@ import xarray as xr
 
 from ...core.errors import ModelError
 from ...core.linalg.matrices import Array
+from ...model.problem.reading import Reading
 from ...results.focus import as_focus, selected
 from ...results.labels import element_labels, storable, text
 from ..shared.job import Job
 
 type Wanted = str | Sequence[str] | Mapping[str, str | Callable[[xr.Dataset], Any]] | None
 
-MOST_QUANTITIES = 2000  # Each gets a sentence of diagnosis, and a sort at every prior.
+MOST_QUANTITIES = 10_000  # Each gets a sentence of diagnosis, and a sort at every prior.
 _USUAL = 200  # A larger variable is followed only when it is named.
 
 
@@ -25,8 +26,10 @@ class Quantities:
         self.label, reading = job.label, job.reading
         shown = reading.shown.sizes
         if wanted is None:
-            moving = reading.variables.in_order(reading.roles.moving)
-            located = list(dict.fromkeys(map(reading.graph.shown_name, moving)))
+            roles = reading.roles
+            scales = set(roles.estimated) - set(roles.noise)
+            names = [*reading.variables.in_order(roles.moving), *reading.variables.in_order(scales)]
+            located = list(dict.fromkeys(map(reading.effect_name, names)))
             wanted = [n for n in located if shown[n] <= _USUAL]
             focus = selected(job.label.start, as_focus(job.settings.options.get("focus")))
             leading = [name for each in focus for name in shown if storable(name) == each]
@@ -44,15 +47,17 @@ class Quantities:
         plain = not any(map(callable, self.wanted.values()))
         self.needed: Any = list(self.wanted.values()) if plain else None
         pair = {name: np.stack([value, value]) for name, value in reading.variables.point.items()}
-        self.labels = [e for each in self._arrays(pair) for e in element_labels(each, ["draw"])]
+        self.labels = [
+            e for each in self._arrays(pair, reading) for e in element_labels(each, ["draw"])
+        ]
         if len(self.labels) > MOST_QUANTITIES:
             raise ModelError(
                 f"The quantities have {len(self.labels):,} elements, and the limit is "
                 f"{MOST_QUANTITIES:,}. Choose some with quantities={{'name': lambda draws: ...}}."
             )
 
-    def _arrays(self, values: Mapping[str, Array]) -> list[xr.DataArray]:
-        shown = self.label.reading.shown.many(values, self.needed)
+    def _arrays(self, values: Mapping[str, Array], reading: Reading) -> list[xr.DataArray]:
+        shown = reading.shown.many(values, self.needed)
         count = len(next(iter(values.values())))
         draws, arrays = self.label.dataset(shown, draw=np.arange(count)), []
         for label, source in self.wanted.items():
@@ -65,12 +70,12 @@ class Quantities:
             arrays.append(array.transpose("draw", ...).rename(label))
         return arrays
 
-    def __call__(self, values: Mapping[str, Array]) -> Array:
-        """One row a draw and one column a quantity."""
+    def __call__(self, values: Mapping[str, Array], reading: Reading) -> Array:
+        """One row a draw and one column a quantity, from the free variables of a ``reading``."""
         if self.needed is None:
-            parts = [each.to_numpy() for each in self._arrays(values)]
+            parts = [each.to_numpy() for each in self._arrays(values, reading)]
         else:
-            shown = self.label.reading.shown.many(values, self.needed)
+            shown = reading.shown.many(values, self.needed)
             parts = [shown[name] for name in self.needed]
         return np.hstack([part.reshape(len(part), -1) for part in parts], dtype=float)
 

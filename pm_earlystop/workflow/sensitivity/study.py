@@ -1,4 +1,4 @@
-"""How conclusions move with the prior's scale, its centre, the stopping rule and the powers."""
+"""How conclusions move with the priors: named alternatives, sweeps, powers and a tipping map."""
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
@@ -10,16 +10,21 @@ import xarray as xr
 from ...core.errors import ModelError
 from ...core.linalg.matrices import Array
 from ...core.posterior.route import draw_count
+from ...model.alternatives.targets import Priors
 from ...model.posteriors.targets import OwnTarget
-from ...results.labels import text
-from ...results.tipping import diagnose, tipping_points
-from ..drawn.posteriors import draws_from
+from ...model.reader import graph_of
+from ...model.roles.variables import read_variables
+from ...results.focus import as_focus, selected
+from ...results.tipping import diagnosed
+from ..drawn.arviz import described
+from ..drawn.posteriors import draws_from, without_start
 from ..shared.job import Job
 from ..shared.runtime import as_scales, public, seed_for, warn, whole_number
 from ..shared.settings import Options
-from .power_scaling import power_scaling
+from . import alternatives, power_scaling, sweeps, tipping
+from .parts import run_parts
+from .pool import Source
 from .quantities import Quantities, Wanted
-from .sweeps import centers, estimate, sweep_groups
 
 _POWERS = (0.8, 1.25)  # As in Kallioinen et al. (2024).
 _DRAWS = (200, 100_000)  # From twice the least effective size to fifty times the usual.
@@ -29,53 +34,61 @@ _DRAWS = (200, 100_000)  # From twice the least effective size to fifty times th
 def sensitivity(
     model: Any = None,
     *,
+    priors: Mapping[str, Mapping[str, Any]] | None = None,
     scales: Sequence[float] | Array | None = None,
     starts: Mapping[str, Mapping[str, Any]] | Sequence[Mapping[str, Any]] | None = None,
     powers: Sequence[float] | None = None,
     quantities: Wanted = None,
     posterior: Any = None,
     draws: int | None = None,
-    method: Any = "flow",
+    method: Any = None,
     stop: Any = "chi2_adjusted",
     executor: Executor | None = None,
     **options: Unpack[Options],
 ) -> xr.DataTree:
     """Find how quantities and their 89% intervals depend on the prior.
 
-    Four sweeps move the centred prior, with held values fixed and fitted variables under your
-    own priors: its scale, one variable's scale at a time, its centre, and the scale that each
-    stopping rule amounts to. Power-scaling (Kallioinen et al. 2024) then perturbs your model as
-    written. Importance weights are checked by Pareto k, and a refit replaces bad ones.
+    Everything starts from the posterior of your model as written, with its hyperparameters free.
+    It is reweighted to each other prior where Pareto k allows, and refitted where it does not or
+    where a prior's support grows.
 
     Parameters
     ----------
     model : pymc.Model or bambi.Model, optional
+    priors : dict, optional
+        Named alternatives, each a dict from variables or elements to priors: ``.dist()`` objects,
+        PreliZ distributions or ``bmb.Prior``. By default the focus gets a wider, a narrower, a
+        heavier-tailed and a sceptical prior, and the hyperpriors a wider and a narrower one.
     scales : sequence of float, optional
-        Scale 1, your own prior, is always added. By default about 40.
+        Factors on the scales of the coefficients' priors and of the hyperpriors. Scale 1 is always
+        added. By default about 40, or nine from 1/3 to 3 where refits need NUTS. An empty
+        sequence leaves out the sweeps over scales, variables and rules.
     starts : dict or list of dict, optional
         Other centres for the prior, each like ``start``. A dict gives them labels.
     powers : sequence of float, optional
         By default 0.8 and 1.25. An empty sequence leaves power-scaling out.
     quantities : str, list of str or dict, optional
         Variables or Deterministics, or a dict from labels to functions of a Dataset of draws.
-        By default the variables of the focus, and then the fitted and shrunk variables of up to
-        200 elements.
+        By default the variables of the focus, and then the coefficients and their scales, in
+        variables of up to 200 elements.
     posterior : DataTree, optional
-        Your own draws, for power-scaling.
+        Your own draws of the model as written.
     draws : int, optional
     method, stop
         As in `fit`, for the sweep over rules.
     executor : concurrent.futures.Executor, optional
-        Runs the sweeps. The results are those of a serial run.
+        Runs the alternatives and sweeps. The results are those of a serial run.
     **options
         See `Options`.
 
     Returns
     -------
     DataTree
-        ``sensitivity`` holds the sweep over scale, the tipping points and each quantity's
-        diagnosis. The others are in ``sensitivity_variable``, ``sensitivity_start``,
-        ``sensitivity_rule`` and ``sensitivity_power``.
+        ``sensitivity`` holds the sweep over scale and each quantity's diagnosis,
+        ``sensitivity_prior`` the alternatives, and ``sensitivity_tipping`` the map for the focus.
+        ``prior_checks`` has each prior's conflict with the data, and its power sensitivity. The
+        other sweeps are ``sensitivity_variable``, ``sensitivity_start``, ``sensitivity_rule``
+        and ``sensitivity_power``.
 
     Examples
     --------
@@ -84,39 +97,61 @@ def sensitivity(
     >>> pes.summary(dt).loc["beta[bmi]", "diagnosis"][:6]
     'robust'
     """
-    grid = None if scales is None else as_scales(scales)
+    swept = scales is None or np.size(scales) > 0
+    grid = None if scales is None else as_scales(scales if swept else 1.0)
     powers = list(_POWERS if powers is None else np.atleast_1d(np.asarray(powers, float)))
     if not all(0 < each < np.inf for each in (*powers, *(() if grid is None else grid))):
         raise ModelError("scales and powers must be positive and finite.")
-    job = Job.create(model, options, method, stop).without_entropy("sensitivity", method)
-    job, path = job.fitted(everything=True)
-    wanted, target = Quantities(job, quantities), OwnTarget(job.reading, job.progressbar)
-    # An even number, since the sweeps draw in mirrored pairs.
-    count = 2 * draw_count(target, draws and whole_number(draws, "draws", *_DRAWS) // 2)
-    jobs = centers(job, starts)
-    groups, fits = sweep_groups(job, path, wanted, grid, jobs, count, executor)
-    try:
-        if starts and not fits.interrupted:
-            estimates = [estimate(each, wanted) for each in jobs.values()]
-            groups["sensitivity_start"]["estimate"] = ("start", "quantity"), estimates
-        if powers and not fits.interrupted:
-            rng = np.random.default_rng(seed_for(job.settings.seed, "powers"))
-            base = draws_from(target, posterior, count if posterior is None else draws, rng)
-            ordered = sorted({*powers, 1.0})
-            groups["sensitivity_power"], local = power_scaling(target, base, wanted, ordered, rng)
-            for name, values in local.items():
-                trusted = np.nan * values if base.failure else values
-                groups["sensitivity"][name] = "quantity", trusted
-    except KeyboardInterrupt:
-        fits.interrupted = True
-    groups["sensitivity"] = groups["sensitivity"].merge(tipping_points(groups["sensitivity"]))
-    groups["sensitivity"]["diagnosis"] = "quantity", text(diagnose(groups))
-    if trouble := fits.trouble("fits"):
-        warn(trouble)
-    elif doubtful := [name for name, group in groups.items() if not group["reliable"].all()]:
-        warn(
-            f"Some posteriors in {', '.join(doubtful)} failed their diagnostics and are left out "
-            "of the diagnosis; see `reliable`. Sample centered_model at those scales, or pass "
-            "posterior=."
+    draws = draws and whole_number(draws, "draws", *_DRAWS)
+    graph = graph_of(model)
+    variables = read_variables(graph, None, options.get("held"), options.get("potentials"))
+    named = None if priors is None else alternatives.given_alternatives(variables, priors)
+    job = Job.create(graph, options, method, stop).without_entropy("sensitivity", method)
+    job, path = job.fitted(everything=swept)
+    wanted, reading, seed = Quantities(job, quantities), without_start(job), job.settings.seed
+    target, written = OwnTarget(reading, job.progressbar), Priors(variables, reading)
+    centers, count = (
+        sweeps.centers(written, options.get("start"), starts),
+        draws or 2 * draw_count(target, None),
+    )
+    drawn = draws_from(
+        target, posterior, count if posterior is None else draws, seed_for(seed, "posterior")
+    )
+    base = Source(reading, drawn, written, wanted)
+    focus = selected(job.label.start, as_focus(job.settings.options.get("focus")))
+    focus = alternatives.focus_places(written, focus)
+    named = alternatives.standard_alternatives(base, focus) if named is None else named
+    grid = np.union1d(sweeps.default_scales(base) if grid is None else grid, [1.0])
+    parts = {
+        "sensitivity_prior": alternatives.by_alternative(base, named),
+        "prior_checks": power_scaling.by_prior(base, bool(powers)),
+        "sensitivity": sweeps.by_scale(base, grid),
+        "sensitivity_power": power_scaling.by_power(base, powers),
+        "sensitivity_tipping": tipping.by_center_and_width(base, focus, named),
+        "sensitivity_variable": sweeps.by_variable(base),
+        "sensitivity_start": sweeps.by_start(base, job, centers),
+        "sensitivity_rule": sweeps.by_rule(base, job, path, grid.min()),
+    }
+    if not swept:
+        del parts["sensitivity_variable"], parts["sensitivity_rule"]
+    groups, done = run_parts(parts, base, count, seed, executor, job.progressbar)
+    done.require_any("parts of the study")
+    groups["sensitivity"] = diagnosed(groups, priors is None).assign_attrs(described(drawn))
+    warn(done.trouble("parts of the study") or _doubts(groups, drawn.failure))
+    return job.result(groups, {"draws": count}, **done.status)
+
+
+def _doubts(groups: Mapping[str, xr.Dataset], failure: str | None) -> str | None:
+    if failure:
+        return (
+            f"The posterior cannot be trusted: {failure}. Sample it yourself, and pass posterior=."
         )
-    return job.result(groups, {"draws": count}, **fits.status)
+    needed = ("sensitivity", "sensitivity_prior", "sensitivity_power", "sensitivity_start")
+    if doubtful := [
+        name for name in needed if name in groups and not groups[name]["reliable"].all()
+    ]:
+        return (
+            f"Some posteriors in {', '.join(doubtful)} failed their diagnostics and are left out "
+            "of the diagnosis; see `reliable`. Ask for more draws, or sample those models yourself."
+        )
+    return None

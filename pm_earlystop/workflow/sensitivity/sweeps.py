@@ -1,137 +1,169 @@
-"""The posterior of chosen quantities under one centred prior after another, held values fixed."""
+"""The sweeps over the priors' scale, one prior's scale, their centre and the stopping rule."""
 
-from collections.abc import Mapping
-from concurrent.futures import Executor
-from typing import Any, cast
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from ...core.checks.comparison import matched_scale
-from ...core.errors import ModelError
 from ...core.linalg.matrices import Array
 from ...core.modes.scales import DEFAULT_SCALES
-from ...core.parallel import Gathered, gather
 from ...core.path.driver import Path
-from ...core.posterior.conditional import conditional_posterior
-from ...core.posterior.weights import describe
-from ...core.problem.problem import Problem
-from ...model.posteriors.stand_ins import StandIns, stand_ins
-from ...model.problem.reading import Reading
+from ...model.alternatives.targets import Priors
+from ...model.priors.prior import Values
 from ...results.labels import storable, text
+from ...results.tipping import NEARBY
 from ..shared.job import Job
-from ..shared.runtime import progress, seed_for
 from ..shared.settings import Options
-from .quantities import Quantities
+from .parts import Part, Row, Task, filled, walk
+from .pool import Change, Source
 
 _ONE_AT_A_TIME = (0.1, 0.3, 1.0, 3.0, 10.0)  # Half decades, to ten times the user's own either way.
 _MOST_VARIABLES = 20  # That are moved one at a time, since each costs that many fits.
+_DEAR_SCALES = 9  # Where each refit needs NUTS.
+_NARROWEST = 0.3  # In posterior sds. Under a narrower prior the data have no say.
+_LEAST_SCALE = 1e-3  # Of the narrowest swept, for a rule that stops at the start.
 
 
-def sweep_groups(
-    job: Job,
-    path: Path,
-    wanted: Quantities,
-    scales: Array | None,
-    starts: dict[str, Job],
-    count: int,
-    executor: Executor | None,
-) -> tuple[dict[str, xr.Dataset], Gathered[Any]]:
-    """The sweeps over the scale, one variable's scale, the centre and the stopping rule."""
-    reading, seed = job.reading, seed_for(job.settings.seed, "sweeps")
-    shrunk = reading.roles.shrunk
-    grid = np.union1d(_default_scales(job.problem) if scales is None else scales, [1.0])
-    by_start = [stand_ins(each.reading, shrunk, held_free=False) for each in starts.values()]
-    if None in by_start:
-        raise ModelError("Too many variables are fitted for sensitivity. Name more in shrink.")
-    helds = [each.reading.held for each in starts.values()]
-
-    def summarize(task: tuple[int, dict[str, Any]]) -> dict[str, Any]:
-        """One prior's summary. All get the same random numbers, so their differences are smooth."""
-        problems = cast(StandIns, by_start[task[0]])
-        widths = np.ones(problems.scaled.size)
-        for name, scale in task[1].items():
-            widths[problems.coordinates.shrunk_slices[name]] = scale
-        rng = np.random.default_rng(seed)
-        draws, weights, stats = conditional_posterior(problems, helds[task[0]], widths, count, rng)
-        return describe(wanted(problems.natural(draws)), weights) | stats
-
-    stops = {name: stop for name, stop in path.stops.items() if path.reached[name]}
-    states = map(job.problem.restore, stops.values())
-    matched = [float(matched_scale(job.problem, state)) for state in states]
-    singled = shrunk[:_MOST_VARIABLES] if len(shrunk) > 1 else []
-    names = text([storable(reading.graph.label(name)) for name in singled])
-    sweeps: dict[str, tuple[dict[str, Any], list[Any]]] = {
-        "sensitivity": ({"prior_scale": grid}, [(0, dict.fromkeys(shrunk, s)) for s in grid]),
-        "sensitivity_variable": (
-            {"variable": names, "prior_scale": list(_ONE_AT_A_TIME)},
-            [(0, {name: scale}) for name in singled for scale in _ONE_AT_A_TIME],
-        ),
-        "sensitivity_start": (
-            {"start": text(list(starts))},
-            [(i, {}) for i in range(len(starts)) if len(starts) > 1],
-        ),
-        "sensitivity_rule": (
-            {"rule": text(list(stops))},
-            [(0, _implied_widths(reading, s)) for s in matched],
-        ),
-    }
-    tasks = [task for _, each in sweeps.values() for task in each]
-    with progress("Sweeping priors", len(tasks), job.progressbar) as advance:
-        fits = gather(summarize, tasks, executor, advance)
-    fits.require_any("fits")
-    example = next(iter(fits.results.values()))
-    blank = {k: False if isinstance(v, bool) else np.nan * np.array(v) for k, v in example.items()}
-    rows = iter(fits.results.get(i, blank) for i in range(len(tasks)))
-    groups = {
-        n: wanted.table([next(rows) for _ in each], **index)
-        for n, (index, each) in sweeps.items()
-        if each
-    }
-    if stops:
-        groups["sensitivity_rule"]["prior_scale"] = "rule", matched
-        estimates = wanted(reading.at(stops.values()))
-        groups["sensitivity_rule"]["estimate"] = ("rule", "quantity"), estimates
-    return groups, fits
+def is_dear(base: Source) -> bool:
+    """Whether refits need NUTS, so that only those that a diagnosis needs are made."""
+    return base.posterior.route == "nuts" or bool(base.reading.roles.at_median)
 
 
-def _implied_widths(reading: Reading, scale: float) -> dict[str, Array]:
-    """A stop's prior for each shrunk variable, with the exempt elements at their own widths."""
-    exempt, widths = reading.problems.exempt, np.full(reading.coordinates.scaled.size, scale)
-    widths[exempt.moved] = exempt.widths[exempt.places >= 0]
-    return {name: widths[part] for name, part in reading.coordinates.shrunk_slices.items()}
-
-
-def _default_scales(problem: Problem) -> Array:
-    """Scales from where the prior decides nearly all to ten times the user's own, through 1."""
-    low = min(problem.geometry.scale_range(problem.start)[0], _ONE_AT_A_TIME[0])
+def default_scales(base: Source) -> Array:
+    """From where the priors decide nearly all to ten times the user's own, through 1."""
+    if is_dear(base):
+        return np.asarray(NEARBY ** np.linspace(-1, 1, _DEAR_SCALES))
+    priors, low = base.priors, _ONE_AT_A_TIME[0]
+    for name in priors.coefficients.keys() & priors.stretched.keys():
+        prior, places = priors.variables.priors[name], priors.coefficients[name]
+        if prior.elementwise and prior.free.transform is None:
+            ratios = base.values[name].std(axis=0) / prior.widths(priors.variables.point)
+            low = min(low, _NARROWEST * np.median(np.ravel(ratios)[places]))
     step = np.log(_ONE_AT_A_TIME[-1] / low) / (DEFAULT_SCALES - 1)
     return np.exp(step * (np.arange(DEFAULT_SCALES) + np.round(np.log(low) / step)))
 
 
-def centers(job: Job, starts: Any) -> dict[str, Job]:
-    """The job, then the same with its held values at each of the other ``starts``."""
-    reading, settings, graph = job.reading, job.settings, job.reading.graph
-    if (
-        starts
-        and isinstance(starts, Mapping)
-        and set(starts) <= {*graph.free, *graph.whole_names(graph.free)}
-    ):
+def _stretched(priors: Priors, names: Sequence[str], scale: float) -> Change:
+    factors = {name: priors.factors(name, priors.stretched[name], scale) for name in names}
+    return [priors.variants[name].stretched(each) for name, each in factors.items() if scale != 1]
+
+
+def _outward(priors: Priors, names: Sequence[str], scales: Array, refits: bool) -> list[Task]:
+    """Walks down from 1 and up from it, so that each refit serves the next scales."""
+    halves = scales[scales <= 1][::-1], scales[scales > 1]
+    return [walk([_stretched(priors, names, each) for each in half], refits) for half in halves]
+
+
+def _in_order(base: Source, results: list[Any], scales: Array) -> list[Row]:
+    below = int(np.sum(scales <= 1))
+    rows = filled(base, results, [below, scales.size - below])
+    return [*rows[:below][::-1], *rows[below:]]
+
+
+def by_scale(base: Source, scales: Array) -> Part:
+    priors, label = base.priors, base.reading.graph.shown_name
+
+    def group(results: list[Any]) -> xr.Dataset:
+        table = base.wanted.table(_in_order(base, results, scales), prior_scale=scales)
+        others = [name for name in priors.top_level if name not in priors.stretched]
+        names = {"stretched": priors.stretched, "untouched": others}
+        return table.assign_attrs({k: ", ".join(map(label, each)) for k, each in names.items()})
+
+    return Part(_outward(priors, list(priors.stretched), scales, True), group)
+
+
+def by_variable(base: Source) -> Part:
+    priors, scales = base.priors, np.array(_ONE_AT_A_TIME)
+    names = list(priors.stretched)[:_MOST_VARIABLES] if len(priors.stretched) > 1 else []
+
+    def group(results: list[Any]) -> xr.Dataset | None:
+        pairs = (results[i : i + 2] for i in range(0, len(results), 2))
+        rows = [row for pair in pairs for row in _in_order(base, pair, scales)]
+        labels = text([storable(priors.variables.graph.shown_name(name)) for name in names])
+        return base.wanted.table(rows, variable=labels, prior_scale=scales) if names else None
+
+    return Part([t for n in names for t in _outward(priors, [n], scales, not is_dear(base))], group)
+
+
+def centers(priors: Priors, start: Any, starts: Any) -> dict[str, Values]:
+    """By label: no start, then any that the call has, and then each of ``starts`` on top of it."""
+    variables = priors.variables
+    if starts and isinstance(starts, Mapping) and set(starts) <= variables.graph.free.keys():
         starts = [starts]
     if not isinstance(starts, Mapping):
         starts = {f"start {i}": each for i, each in enumerate(starts or (), 1)}
-    jobs = {"given" if reading.variables.start else "prior": job}
-    for label, start in starts.items():
-        merged = reading.variables.start | reading.variables.checked(start, "starts")
-        options = settings.options | Options(start=merged, random_seed=settings.seed)
+    given = variables.checked(start, "start")
+    found: dict[str, Values] = {"prior": {}, **({"given": given} if given else {})}
+    for label, each in starts.items():
         label = f"{label}_" if label in ("prior", "given") else str(label)
-        choices = settings.method, settings.rules
-        jobs[label] = Job.create(graph, options, *choices, known=reading.frame.known)
-    return jobs
+        found[label] = given | variables.checked(each, "starts")
+    return found
 
 
-def estimate(job: Job, wanted: Quantities) -> Array:
-    """The quantities at the job's stop, or NaN if its rule never fires."""
-    job, path = job.fitted(everything=False)
-    rule = next(iter(path.stops))
-    return np.where(path.reached[rule], wanted(job.reading.at([path.stops[rule]]))[0], np.nan)
+def by_start(base: Source, job: Job, starts: dict[str, Values]) -> Part:
+    priors, settings = base.priors, job.settings
+    moving = {priors.whole(name)[0] for name in base.reading.roles.moving}
+
+    def task(start: Values) -> Task:
+        moved = (priors.variants[name].centered(start[name]) for name in start if name in moving)
+        change, options = list(filter(None, moved)), settings.options | Options(start=start or None)
+
+        def work(pool: Any) -> list[Row]:
+            own = Job.create(priors.variables.graph, options, settings.method, settings.rules)
+            own, path = own.fitted(everything=False)
+            rule = next(iter(path.stops))
+            estimate = base.wanted(own.reading.at([path.stops[rule]]), own.reading)[0]
+            return [
+                pool.under(change).row()
+                | {"estimate": np.where(path.reached[rule], estimate, np.nan)}
+            ]
+
+        return Task(work)
+
+    def group(results: list[Any]) -> xr.Dataset | None:
+        rows = filled(base, results, [1] * len(results))
+        rows = [{"estimate": np.nan * row["mean"]} | row for row in rows]
+        return base.wanted.table(rows, start=text(list(starts))) if rows else None
+
+    return Part([task(each) for each in starts.values()] if len(starts) > 1 else [], group)
+
+
+def by_rule(base: Source, job: Job, path: Path, least: float) -> Part:
+    """Coefficients at the scale that each stop amounts to. Scales that the model has stay free."""
+    stops = {name: stop for name, stop in path.stops.items() if path.reached[name]}
+    matched = [float(matched_scale(job.problem, job.problem.restore(s))) for s in stops.values()]
+    distinct = sorted(set(matched), key=lambda scale: abs(np.log(scale or least)))
+    changes = [_implied(base.priors, job, max(each, _LEAST_SCALE * least)) for each in distinct]
+
+    def group(results: list[Any]) -> xr.Dataset | None:
+        if not stops:
+            return None
+        rows = dict(zip(distinct, filled(base, results, [len(distinct)]), strict=True))
+        table = base.wanted.table([rows[each] for each in matched], rule=text(list(stops)))
+        estimates = base.wanted(job.reading.at(stops.values()), job.reading)
+        return table.assign(
+            prior_scale=("rule", matched), estimate=(("rule", "quantity"), estimates)
+        )
+
+    return Part([walk(changes, not is_dear(base))], group)
+
+
+def _implied(priors: Priors, job: Job, scale: float) -> Change:
+    """With the exempt elements at their own widths, and centred at the job's start."""
+    reading, exempt = job.reading, job.reading.problems.exempt
+    if reading.problem.geometry.name != "normal" or not np.isfinite(scale):
+        return []
+    widths = np.full(reading.coordinates.scaled.size, scale)
+    widths[exempt.moved] = np.where(np.isnan(exempt.z), 1.0, exempt.widths)[exempt.places >= 0]
+    factors: dict[str, Array] = {}
+    for name in reading.roles.scaled:
+        (whole, places), own = priors.whole(name), widths[reading.coordinates.shrunk_slices[name]]
+        if whole in priors.stretched:
+            own = own if priors.variants[whole].by_element else np.median(own)
+            factors[whole] = factors.get(whole, 1.0) * priors.factors(whole, places, own)
+    start = priors.variables.checked(job.settings.options.get("start"), "start")
+    return [
+        priors.variants[name].stretched(each, start.get(name)) for name, each in factors.items()
+    ]

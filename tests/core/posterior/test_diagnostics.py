@@ -7,7 +7,8 @@ import xarray as xr
 from scipy import stats
 
 from pm_earlystop.core.posterior.draws import Chains, mixing
-from pm_earlystop.core.posterior.weights import describe, most_pareto_k, smoothed
+from pm_earlystop.core.posterior.sample import Sample
+from pm_earlystop.core.posterior.weights import most_pareto_k, smoothed
 
 FAULTS = {
     "one chain apart": lambda x: x + np.eye(4, 1),
@@ -41,7 +42,9 @@ def test_bounded_weights_pass_with_their_pareto_k_as_estimated():
 def test_weights_turn_one_normal_into_another():
     x = stats.norm.ppf((np.arange(4000) + 0.5) / 4000)
     weights, pareto_k = smoothed(stats.norm.logpdf(x, 0.5, 0.8) - stats.norm.logpdf(x))
-    summary = {name: each.item() for name, each in describe(x[:, None], weights).items()}
+    found = Sample(x[:, None], np.arange(x.size)).summary(weights)
+    assert found.pop("p_positive") == pytest.approx(stats.norm.sf(0, 0.5, 0.8), 0.01)
+    summary = {name: each.item() for name, each in found.items()}
     lower, upper = stats.norm.interval(0.89, 0.5, 0.8)
     assert pareto_k < 0.7
     assert summary == pytest.approx({"mean": 0.5, "sd": 0.8, "lower": lower, "upper": upper}, 0.01)
