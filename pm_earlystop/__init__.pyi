@@ -33,6 +33,7 @@ from .plots.raking import plot_raking as plot_raking
 from .plots.sensitivity import plot_sensitivity as plot_sensitivity
 from .plots.shrinkage import plot_shrinkage as plot_shrinkage
 from .plots.stream import plot_stream as plot_stream
+from .plots.tipping import plot_tipping as plot_tipping
 from .plots.tradeoff import plot_tradeoff as plot_tradeoff
 from .reporting.page import report as report
 from .results.findings import findings as findings

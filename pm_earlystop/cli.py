@@ -46,35 +46,55 @@ def _parser() -> argparse.ArgumentParser:
     command = parser.add_subparsers(dest="command", required=True, metavar="COMMAND").add_parser
     demo = command("demo", help="study the diabetes data, and score the stops on held-out rows")
     study = command("study", help="study the model in a Python file")
+    robust = command("sensitivity", help="try other priors on the model in a Python file")
     report = command("report", help="summarise a saved result, and write its report")
     add = report.add_argument
     add("source", metavar="SAVED.nc", type=Path, help="a file written by --save or pes.save")
     rules = "chi2_adjusted (default), chi2, chi2_df, deviance, loo, holdout, an iteration, or none"
-    for add, seed in ((demo.add_argument, 1), (study.add_argument, None)):
+    for each, seed in ((demo, 1), (study, None), (robust, None)):
+        add = each.add_argument
         add("--method", help="flow, sparse_flow, em, gd, cg, lbfgs or sgd; the model decides")
         add("--stop", type=_stop, default="chi2_adjusted", help=rules)
-        add("--max-iter", type=int, metavar="N", help="the last iteration allowed")
         add("--seed", type=int, default=seed, help="makes the run repeatable")
         add("--save", type=Path, metavar="FILE.nc", help="write the result as netCDF")
         add("--quiet", action="store_true", help="show no progress")
-    add = study.add_argument
-    add("source", metavar="MODEL.py", type=Path, help="a file that defines `model`, run as Python")
-    add("--shrink", action="append", metavar="NAME", help="a variable to shrink; may be repeated")
-    add("--focus", action="append", metavar="NAME", help="what the study is about; may be repeated")
-    add("--free", action=argparse.BooleanOptionalAction, help="free clear effects from the scale")
+    for add in (demo.add_argument, study.add_argument):
+        add("--max-iter", type=int, metavar="N", help="the last iteration allowed")
     by_name: Any = {"action": "append", "type": _assignment, "metavar": "NAME=VALUE"}
-    add("--start", **by_name, help="where a variable starts; may be repeated")
-    add("--held", **by_name, help="a value to hold a variable at; may be repeated")
-    add("--potentials", choices=["likelihood", "prior"], help="which side Potentials belong to")
-    add("--posterior", choices=["exact", "laplace", "nuts"], help="how to draw from the posteriors")
-    for each in (demo, study, report):
+    names: Any = {"action": "append", "metavar": "NAME"}
+    for add in (study.add_argument, robust.add_argument):
+        add(
+            "source",
+            metavar="MODEL.py",
+            type=Path,
+            help="a file that defines `model`, run as Python",
+        )
+        add("--shrink", **names, help="a variable to shrink; may be repeated")
+        add("--focus", **names, help="what the study is about; may be repeated")
+        add(
+            "--free",
+            action=argparse.BooleanOptionalAction,
+            help="free clear effects from the scale",
+        )
+        add("--start", **by_name, help="where a variable starts; may be repeated")
+        add("--held", **by_name, help="a value to hold a variable at; may be repeated")
+        add("--potentials", choices=["likelihood", "prior"], help="which side Potentials belong to")
+        add(
+            "--posterior",
+            choices=["exact", "laplace", "nuts"],
+            help="how to draw from the posterior",
+        )
+    add("--quantity", **names, dest="quantities", help="a variable to follow; may be repeated")
+    add("--draws", type=int, metavar="N", help="draws from each posterior")
+    for each in (demo, study, robust, report):
         words = "write the report" + ("; by default SAVED.html" if each is report else "")
         each.add_argument("--output", "-o", type=Path, metavar="FILE.html", help=words)
         each.add_argument("--json", action="store_true", help="print the summary as JSON")
     return parser
 
 
-def _load_model(source: Path) -> Any:
+def _load(source: Path) -> dict[str, Any]:
+    """The names that a file defines, among which is ``model``."""
     if not source.is_file():
         raise pes.ModelError(f"There is no file {source}.")
     sys.path.insert(0, str(source.resolve().parent))
@@ -91,7 +111,7 @@ def _load_model(source: Path) -> Any:
         raise pes.ModelError(
             f"{source} does not define `model`. Write `with pm.Model() as model:` at its top level."
         )
-    return names["model"]
+    return names
 
 
 def _held_out_errors(dt: Any, model: Any) -> dict[str, float]:
@@ -121,11 +141,17 @@ def _run(arguments: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
         dt = pes.load(arguments.source)
     else:
         given = vars(arguments).get
-        names = ("method", "stop", "max_iter", "shrink", "focus", "free", "potentials", "posterior")
+        names = ("method", "stop", "shrink", "focus", "free", "potentials", "posterior")
         options: Any = {name: given(name) for name in names}
         options |= {name: dict(given(name) or ()) or None for name in ("start", "held")}
-        model = _load_model(source) if source else pes.datasets.diabetes_model()
-        dt = pes.study(model, random_seed=given("seed"), progressbar=not given("quiet"), **options)
+        options |= {"random_seed": given("seed"), "progressbar": not given("quiet")}
+        defined = _load(source) if source else {"model": pes.datasets.diabetes_model()}
+        model = defined["model"]
+        if arguments.command == "sensitivity":
+            options |= {name: given(name) for name in ("quantities", "draws")}
+            dt = pes.sensitivity(model, priors=defined.get("alternatives"), **options)
+        else:
+            dt = pes.study(model, max_iter=given("max_iter"), **options)
         if arguments.command == "demo":
             extra["held_out_rmse"] = _held_out_errors(dt, model)
     if save:
@@ -133,18 +159,26 @@ def _run(arguments: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
         extra["saved"] = str(save.expanduser().resolve())
     if output:
         subject = f"study: {source.stem}" if source else "on the diabetes data"
-        extra["report"] = str(pes.report(dt, output, title=f"Early stopping {subject}"))
+        kind = "Prior sensitivity" if arguments.command == "sensitivity" else "Early stopping"
+        extra["report"] = str(pes.report(dt, output, title=f"{kind} {subject}"))
     return dt, extra
 
 
 def _show(dt: Any, extra: dict[str, Any], as_json: bool) -> None:
     table, sentences = pes.summary(dt), pes.findings(dt)
+    others = pes.summary(dt, kind="alternatives") if "sensitivity_prior" in dt.children else None
     if as_json:
         rows = json.loads(table.reset_index().to_json(orient="records"))
+        if others is not None:
+            extra["alternatives"] = json.loads(others.reset_index().to_json(orient="records"))
         head = {"status": dt.attrs["status"], "seed": int(dt.attrs["seed"])}
         print(json.dumps(head | {"findings": sentences, "summary": rows} | extra, indent=2))
         return
     print(textwrap.fill(" ".join(sentences), _WIDTH), end="\n\n")
+    if others is not None:
+        first = others.loc[others.index.unique("quantity")[:1], "mean":"p_positive"]
+        print(first.to_string(float_format="{:.3g}".format, index_names=False), end="\n\n")
+        table = table[["mean", "lower", "upper", "diagnosis"]]
     reference = table.get("reference")
     unshown = ["reference", "regret_mcse", "p_value_mcse", "reached"]
     table = table.drop(columns=unshown, errors="ignore").dropna(axis=1, how="all")

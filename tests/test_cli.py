@@ -38,6 +38,17 @@ def test_the_command_searches_for_the_best_basin_as_the_function_does():
     assert pes.load("out.nc")["estimate"]["w"] == pytest.approx(2.3, abs=0.03)
 
 
+def test_a_files_alternatives_are_tried_and_reported(capsys):
+    Path("model.py").write_text(MODEL + "alternatives = {'up': {'mean': pm.Normal.dist(5, 0.5)}}")
+    options = ["--held", "sigma=1", "--focus", "mean", "--seed", "0", "-o", "out.html", "--json"]
+    assert main(["sensitivity", "model.py", *options]) == 0
+    means = {
+        row["prior"]: row["mean"] for row in json.loads(capsys.readouterr().out)["alternatives"]
+    }
+    assert means == pytest.approx({"as written": 14 / 4, "up": 34 / 7}, abs=0.05)
+    assert "A prior centred at zero needs an sd below" in Path("out.html").read_text("utf-8")
+
+
 def test_a_study_is_saved_and_reported(capsys):
     Path("model.py").write_text(MODEL)
     assert (

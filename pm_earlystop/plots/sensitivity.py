@@ -8,7 +8,7 @@ import xarray as xr
 from arviz_plots import PlotCollection
 
 from ..core.errors import ModelError
-from ..results.tree import require
+from ..results.tree import require, settings_of
 from .axes import LINEAR, LOG
 from .canvas import Canvas, Panel, PlotOptions, shortened
 
@@ -16,6 +16,7 @@ _SWEEPS = {
     "scale": ("prior_scale", None),
     "variable": ("prior_scale", "variable"),
     "power": ("power", "component"),
+    "prior": ("prior", None),
     "start": ("start", None),
     "rule": ("rule", None),
 }
@@ -36,18 +37,20 @@ def plot_sensitivity(
     Parameters
     ----------
     dt : DataTree
-    sweep : {"scale", "variable", "start", "rule", "power"}
+    sweep : {"scale", "prior", "variable", "start", "rule", "power"}
+        ``"prior"`` is the forest plot of the named alternatives.
     var_names : str or list of str, optional
         Quantities, as a whole (``"beta"``) or by element (``"beta[age]"``).
     max_elements : int
-        Of more than this, the sensitive ones and those furthest from zero come first.
+        Of more than this, the focus, the sensitive ones and the clearest come first.
     **options
         See `PlotOptions`.
 
     Examples
     --------
     >>> import pm_earlystop as pes
-    >>> dt = pes.sensitivity(pes.datasets.diabetes_model(pairwise=False), powers=())
+    >>> model = pes.datasets.diabetes_model(pairwise=False)
+    >>> dt = pes.sensitivity(model, scales=[0.1, 3], powers=())
     >>> figure = pes.plot_sensitivity(dt, var_names="beta")
     """
     if sweep not in _SWEEPS:
@@ -55,9 +58,11 @@ def plot_sensitivity(
     group = "sensitivity" if sweep == "scale" else f"sensitivity_{sweep}"
     require(dt, "sensitivity", group)
     along, split = _SWEEPS[sweep]
-    chosen = _chosen(dt["sensitivity"].to_dataset(), var_names)[:max_elements]
+    focus = settings_of(dt).get("focus") or ()
+    chosen = _chosen(dt["sensitivity"].to_dataset(), var_names, focus)[:max_elements]
     data, numeric = dt[group].to_dataset(), along in ("prior_scale", "power")
-    canvas = Canvas(len(chosen), options, columns=2, size=(320, 180))
+    height = 180 if numeric else max(180, 50 + 20 * data.sizes[along])
+    canvas = Canvas(len(chosen), options, columns=2, size=(320 if numeric else 380, height))
     for i, index in enumerate(chosen):
         one = data.isel(quantity=index)
         label = along.replace("_", " ") if numeric and i >= len(chosen) - canvas.columns else ""
@@ -88,11 +93,20 @@ def _intervals(panel: Panel, data: xr.Dataset, along: str) -> None:
     for row, ends in zip(rows, np.c_[data["lower"], data["upper"]], strict=True):
         panel.line("band", ends, [row, row], "89% interval")
     panel.points("mean", data["mean"], rows, "posterior mean")
+    if along == "prior":
+        panel.rule("own", "x", data["mean"][0], "mean as written")
+    if (
+        data["lower"].min() < 0.3 * data["upper"].max()
+        and data["upper"].max() > 0.3 * data["lower"].min()
+    ):
+        panel.rule("zero", "x", 0.0, linestyle=0, width=0.8)
     if "estimate" in data:
         panel.points("estimate", data["estimate"], rows, "stopped fit", color=1, marker=3)
 
 
-def _chosen(data: xr.Dataset, var_names: str | Sequence[str] | None) -> list[int]:
+def _chosen(
+    data: xr.Dataset, var_names: str | Sequence[str] | None, focus: Sequence[str]
+) -> list[int]:
     labels = data["quantity"].to_numpy().tolist()
     wanted = list(range(len(labels)))
     if var_names is not None:
@@ -106,4 +120,5 @@ def _chosen(data: xr.Dataset, var_names: str | Sequence[str] | None) -> list[int
     own = data.sel(prior_scale=1.0)
     size = np.nan_to_num(np.abs(own["mean"] / own["sd"]).to_numpy())
     robust = [each.startswith("robust") for each in data["diagnosis"].to_numpy()]
-    return sorted(wanted, key=lambda i: (robust[i], -size[i]))
+    aside = [not any(f"{label}[".startswith(f"{each}[") for each in focus) for label in labels]
+    return sorted(wanted, key=lambda i: (aside[i], robust[i], -size[i]))

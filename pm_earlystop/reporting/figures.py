@@ -23,6 +23,7 @@ from ..plots.raking import plot_raking
 from ..plots.sensitivity import plot_sensitivity
 from ..plots.shrinkage import plot_shrinkage
 from ..plots.stream import plot_stream
+from ..plots.tipping import plot_tipping
 from ..plots.tradeoff import plot_tradeoff
 
 _COLORS = "#0072b2 #e69f00 #c2185b #009e73 #6a3d9a #d55e00 #56b4e9 #8c6d31 #333333 #999933"
@@ -47,6 +48,8 @@ _PLOTS: dict[str, Callable[..., Any]] = {
     "iterates": plot_path,
     "estimate": plot_shrinkage,
     "sensitivity": plot_sensitivity,
+    "sensitivity_prior": partial(plot_sensitivity, sweep="prior", max_elements=4),
+    "sensitivity_tipping": plot_tipping,
     "sensitivity_start": partial(plot_sensitivity, sweep="start"),
     "calibration": plot_calibration,
     "tradeoff": plot_tradeoff,

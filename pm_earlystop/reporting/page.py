@@ -123,6 +123,10 @@ def _tables(dt: xr.DataTree) -> dict[str, Table]:
         frame = frames["sensitivity"][["mean", "lower", "upper", "diagnosis"]]
         robust = frame["diagnosis"].str.startswith("robust")
         frames["sensitivity"] = pd.concat([frame[~robust], frame[robust]])
+    if "sensitivity_prior" in dt.children:
+        shown = ["mean", "lower", "upper", "p_positive", "elpd_difference", "change"]
+        frame = summary(dt, kind="alternatives").query("reliable")[shown]
+        frames["alternatives"] = frame.loc[frame.index.unique("quantity")[:1]]
     settings = {"seed": str(dt.attrs["seed"])}
     settings |= {k: json.dumps(v, ensure_ascii=False) for k, v in tree.settings_of(dt).items()}
     for name, group in dt.children.items():
