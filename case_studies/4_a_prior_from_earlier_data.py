@@ -17,10 +17,10 @@ x = wells[["arsenic", "distance", "education"]]
 x, switched = (x - x.mean()) / x.std(), wells["switch"].eq("yes").to_numpy()
 
 
-def survey(rows):
+def survey(rows, center=0.0):
     with pm.Model(coords={"term": x.columns}) as model:
         eta = pm.Normal("intercept", 0, 2) + x.to_numpy()[rows] @ pm.Normal(
-            "beta", 0, 0.25, dims="term"
+            "beta", center, 0.25, dims="term"
         )
         pm.Bernoulli("switched", logit_p=eta, observed=switched[rows])
     return model
@@ -29,8 +29,7 @@ def survey(rows):
 order = np.random.default_rng(1).permutation(len(wells))
 earlier = pes.fit(survey(order[:1500]))["estimate"]["beta"]
 dt = pes.sensitivity(
-    survey(order[1500:1900]),
-    start={"beta": earlier},
+    survey(order[1500:1900], earlier.to_numpy()),
     starts={"no effects": {"beta": 0}, "opposite": {"beta": -earlier}},
     scales=[0.1, 0.5, 3] if out.quick else None,
     quantities="beta",
@@ -43,7 +42,7 @@ table, by_start = (
 )
 intervals = ", ".join(
     f"{float(row['lower']):.2f} to {float(row['upper']):.2f} ({label})"
-    for label, row in by_start.to_dataframe().rename({"given": "earlier data"}).iterrows()
+    for label, row in by_start.to_dataframe().rename({"prior": "earlier data"}).iterrows()
 )
 positive = dt["sensitivity"]["lower"].sel(quantity="beta[education]") > 0
 out.conclude(
