@@ -49,9 +49,8 @@ def with_prior(model, name, dist):
     return model_from_fgraph(graph)
 
 
-def alternatives(model):
+def alternatives(model, dt):
     """For the first coefficient, and any positive scalar: near, far in the tail, and wider."""
-    dt = pes.study(model, replicates=0, **QUIET)
     roles, draws = pes.summary(dt, kind="roles")["role"], dt["posterior"]
     free = {rv.name: model.rvs_to_transforms[rv] for rv in model.free_RVs}
     top = [n for n in free if not model[n].owner or (roles.get(n) != "held" and free[n] is None)]
@@ -100,12 +99,15 @@ def corpus(*names):
     print("| model | refitted | unreliable | means | ends | probabilities |\n" + "|---" * 6 + "|")
     for name in names or MODELS:
         model = CORPUS[name].build()
-        others, worst = alternatives(model), np.zeros(3)
+        dt = pes.study(model, replicates=0, **QUIET)
+        others, worst = alternatives(model, dt), np.zeros(3)
+        # Under a log link, a jitter of 1 can strand a chain.
+        first = {rv.name: dt["posterior"][rv.name].values[0, 0] for rv in model.free_RVs}
+        start = {"initial_points": first, "jitter_rvs": set()}
         priors = {label: dict([pair]) for label, pair in others.items()}
         table = pes.summary(pes.sensitivity(model, priors=priors, **ONLY), kind="alternatives")
         for label, pair in others.items():
-            # Under a log link, a jitter of 1 can strand a chain.
-            compiled = nutpie.compile_pymc_model(with_prior(model, *pair), jitter_rvs=set())
+            compiled = nutpie.compile_pymc_model(with_prior(model, *pair), **start)
             draws = sampled(compiled, draws=2000, target_accept=0.9)["posterior"].to_dataset()
             gaps = worst_gaps(table.xs(label, level="prior"), draws)
             print(name, label, gaps.round(3), file=sys.stderr)

@@ -55,6 +55,11 @@ def diagnoses(dt: xr.DataTree) -> Iterator[str]:
     else:
         names = listed(list(moved))
         yield f"Sensitive to the prior: {names} ({moved.size} of {words.size} quantities)."
+    if rigid := dt["sensitivity"].attrs.get("unstretchable"):
+        yield (
+            f"The priors of {rigid} have no scale to stretch, so the sweeps leave them as written. "
+            "Name others for them in priors=."
+        )
     skipped = (dt.children.get(f"sensitivity_{each}") for each in ("variable", "rule"))
     if any(group is not None and not group["reliable"].all() for group in skipped):
         yield (

@@ -144,5 +144,5 @@ def _shifts(other: xr.Dataset, own: xr.Dataset) -> xr.DataArray:
 def _robust(excludes: bool, tipping: float) -> str:
     state = f"robust: its interval {'excludes' if excludes else 'includes'} zero"
     if np.isnan(tipping):
-        return f"{state} at every scale tried"
+        return f"{state} under every prior tried"
     return f"{state} {'down' if tipping < 1 else 'up'} to scale {tipping:.2g}"

@@ -68,7 +68,8 @@ def by_scale(base: Source, scales: Array) -> Part:
     def group(results: list[Any]) -> xr.Dataset:
         table = base.wanted.table(_in_order(base, results, scales), prior_scale=scales)
         others = [name for name in priors.top_level if name not in priors.stretched]
-        names = {"stretched": priors.stretched, "untouched": others}
+        rigid = [n for n in priors.coefficients | priors.hyperpriors if n not in priors.stretched]
+        names = {"stretched": priors.stretched, "untouched": others, "unstretchable": rigid}
         return table.assign_attrs({k: ", ".join(map(label, each)) for k, each in names.items()})
 
     return Part(_outward(priors, list(priors.stretched), scales, True), group)
