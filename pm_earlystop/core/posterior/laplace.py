@@ -32,7 +32,8 @@ _CURVED_POINTS = ((0, 1), (1, 64), (4, 128), (np.inf, 256))  # Each costs severa
 _FEWEST = 64  # Points, where each is dear.
 _USUAL_DRAWS = 1000  # More draws than this get more points too, or their error would not fall.
 _LEAST_POINTS = 25  # Effective ones. Quasi-random points err no more than 100 random ones.
-_OFF_CENTER, _SHIFTS = 0.5, 2  # Corrections that keep less of the draws' worth move the proposal.
+_OFF_CENTER = 0.5  # Corrections that keep less of the draws' worth move the proposal,
+_SHIFTS, _FEW = 6, 20  # so many times in so few coordinates. Among more, one move shows all it can.
 _HOPELESS = 2.0  # Log ratios with this sd leave an effective share of 2% of the draws.
 _TRIAL_ENTRIES, _TRIAL_DRAWS = 4_000_000, (10, 100)  # What is spent on finding that out,
 _ONE_SD = (0.16, 0.84)  # from these quantiles, which an infinite ratio does not upset.
@@ -130,7 +131,8 @@ def _corrected_draws(
     A stand-in far from its prior misses mass that Pareto k is slow to see.
     """
     problems, shift, worth = cast(Correctable, walk.density.hyper), None, 0.0
-    for _ in range(_SHIFTS + 1):
+    few = walk.density.base.predictor.n_shrunk <= _FEW
+    for _ in range(1 + (_SHIFTS if few else 1)):
         draws, plain = _weighted_draws(walk, proposed, each, request, shift)
         whole = plain + problems.log_corrections(draws)
         weights, points = special.softmax(whole), np.hstack([draws.fitted, draws.positions])

@@ -68,12 +68,12 @@ def run_parts(
         for i, task in enumerate(part.tasks)
     ]
 
-    def work(seeded: tuple[Task, Any]) -> Any:
-        task, own = seeded
+    def work(index: int) -> Any:
+        task, own = tasks[index]
         return task.work(Pool(base, max(int(task.share * draws), LEAST_DRAWS), own, task.refits))
 
     with progress("Trying priors", len(tasks), bar) as advance:
-        done = gather(work, tasks, executor, advance)
+        done = gather(work, range(len(tasks)), executor, advance)
     results = (done.results.get(i) for i in range(len(tasks)))
     groups = {name: each.group([next(results) for _ in each.tasks]) for name, each in parts.items()}
     return {name: group for name, group in groups.items() if group is not None}, done

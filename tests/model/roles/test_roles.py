@@ -86,9 +86,9 @@ def test_a_correlated_prior_keeps_its_density_when_its_intercept_is_fitted():
     covariance = 4 * (np.eye(4) + 0.5)
     with pm.Model() as model:
         pm.Normal("y", ONES[:10] @ pm.MvNormal("beta", [18, 0, 0, 1], covariance), observed=Y[:10])
-    swept = pes.sensitivity(model, scales=1, powers=(), random_seed=0)
-    assert roles_of(swept)["beta[0]"] == "fitted"
-    np.testing.assert_allclose(swept["sensitivity"]["mean"][0], find_map(model)["beta"], atol=1e-6)
+    assert roles_of(pes.map_path(model, scales=1))["beta[0]"] == "fitted"
+    mode = pes.map_path(model, scales=1, focus="beta[0]")["map_estimates"]["beta"][0]
+    np.testing.assert_allclose(mode, find_map(model)["beta"], atol=1e-6)
 
 
 def test_a_noise_among_the_coefficients_is_held():

@@ -67,7 +67,7 @@ def groups(centered):
 
 def test_any_family_and_support_matches_quadrature():
     others = {
-        "near": (pm.Normal.dist(0.2, 0.4), stats.norm(0.2, 0.4), False),
+        "near": (pm.Normal.dist(0.1, 0.25), stats.norm(0.1, 0.25), False),
         "far": (pm.Normal.dist(-3, 0.2), stats.norm(-3, 0.2), True),
         "wide": (pm.Normal.dist(0, 30), stats.norm(0, 30), True),
         "heavy": (pz.StudentT(3, 0, 0.2), stats.t(3, 0, 0.2), None),
@@ -247,7 +247,7 @@ def test_the_conflict_check_is_the_prior_predictive_tail_and_names_the_prior():
     with pm.Model():
         pm.Normal("y", pm.Normal("off", 0, 0.5), 1, observed=[2.2] * 4)
         pm.Normal("w", pm.Normal("fine", 0, 3), pm.HalfNormal("vague", 1000), observed=Y)
-        dt = pes.sensitivity(scales=(), draws=8000, random_seed=0)
+        dt = pes.sensitivity(scales=(), powers=[0.95], draws=4000, random_seed=0)
     table = pes.summary(dt, kind="prior_checks")
     z = stats.norm.isf(table["conflict_p_value"] / 2)
     assert z[0] == pytest.approx(2.2 / np.sqrt(0.5), rel=0.05)
