@@ -41,7 +41,7 @@ table, by_start = (
     dt["sensitivity_start"].to_dataset().sel(quantity="beta[education]"),
 )
 intervals = ", ".join(
-    f"{float(row['lower']):.2f} to {float(row['upper']):.2f} ({label})"
+    f"{float(row['lower']):z.2f} to {float(row['upper']):.2f} ({label})"
     for label, row in by_start.to_dataframe().rename({"prior": "earlier data"}).iterrows()
 )
 positive = dt["sensitivity"]["lower"].sel(quantity="beta[education]") > 0
@@ -49,6 +49,6 @@ out.conclude(
     pes.plot_sensitivity(dt),
     f"By the prior's centre, the 89% interval for education is {intervals}.",
     f"Its lower end stays above zero for {int(positive.sum())} of {positive.size} prior scales.",
-    "So the sign survives, but only just when the prior points the other way.",
+    "So the sign survives, though the interval touches zero when the prior points the other way.",
     f"Sizes do less well. The effect of arsenic is {table.loc['beta[arsenic]', 'diagnosis']}.",
 )

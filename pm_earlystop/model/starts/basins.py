@@ -1,6 +1,6 @@
 """Moving a default start to a clearly better basin, in a model that may have several."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -27,6 +27,8 @@ class Better(NamedTuple):
     gain: float = 0.0
     held: Array | None = None
     """Held values that suit the mode which a fit will reach."""
+    lost: Sequence[str] = ()
+    """Variables that the data do not see at that mode, which may be a plateau."""
 
 
 def better_start(problems: Problems, stuck: Collection[str]) -> Better:
@@ -79,7 +81,9 @@ def _searched(climber: Climber, stuck: Collection[str]) -> Better:
     if nearer := _past_plateau(climber, best._replace(begin=begin)):
         begin, names, gain = nearer[0], list(climber.frame.priors), max(gain, nearer[1])
     whites = climber.coordinates.whites(*climber.split(begin))
-    return Better({name: whites[name] for name in names}, gain, best.held)
+    level = unseen(climber, best)
+    lost = [name for name in climber.frame.priors if level[climber.mask([name])].all()]
+    return Better({name: whites[name] for name in names}, gain, best.held, lost)
 
 
 def _past_plateau(climber: Climber, climb: Climb) -> tuple[Array, float] | None:

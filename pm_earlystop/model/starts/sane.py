@@ -51,7 +51,12 @@ def with_sane_start(problems: Problems) -> tuple[Problems, list[str], Array | No
     held = None
     stuck = stuck_variables(problems.coordinates, problems.problem(initial))
     if roles.variables.start_is_open(roles.moving) and (stuck or (roles.curved and roles.scaled)):
-        moved, gain, held = better_start(problems, stuck)
+        moved, gain, held, lost = better_start(problems, stuck)
+        if lost:
+            notes.append(
+                f"At the best mode that was found, the data say little about {listed(lost)}. If "
+                "the curve is saturated there, give a start or narrower priors."
+            )
         if moved:
             problems = _started(problems, moved).identified(initial)
             reason = f"the prior's centre leads to a mode that is worse by {gain:,.0f} nats"
