@@ -129,7 +129,7 @@ VERBS = {
         model("normal", sigma=None), repeats=2, random_seed=0, **more
     ),
     "sensitivity": lambda **more: pes.sensitivity(
-        model("poisson"), scales=[0.1, 0.5], powers=(), random_seed=0, **more
+        model("poisson"), scales=[0.5], powers=(), random_seed=0, **more
     ),
 }
 

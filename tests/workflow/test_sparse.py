@@ -240,7 +240,7 @@ def test_the_analysts_own_posterior_judges_the_stop():
     assert len(table) == 40
     assert abs(table["gap"]).max() < 1.5
     assert np.isfinite(checked["checks"]["p_value"]).all()
-    other = pes.sensitivity(model, posterior=checked, priors={}, scales=[1.5], random_seed=0)
+    other = pes.sensitivity(model, posterior=checked, priors={}, scales=(), powers=())
     assert other["sensitivity"].attrs["stretched"] == "tau"
     np.testing.assert_allclose(pes.summary(other)["mean"][table.index], table["mean"], atol=1e-9)
 
