@@ -28,7 +28,7 @@ def freed(dt):
 
 
 def lone_effects(nulls, family, count=100):
-    """The share estimated within 1.5 sds of the posterior mean, at 5 to 8 standard errors."""
+    """The share estimated within 1.5 sds of the posterior mode, at 5 to 8 standard errors."""
     rows, gaps = max(400, 5 * nulls), []
     for seed in range(10 * count):
         rng = np.random.default_rng(seed)
@@ -49,6 +49,18 @@ def lone_effects(nulls, family, count=100):
         if len(gaps) == count:
             break
     return f"{np.mean(np.array(gaps) < 1.5):.0%} within 1.5 sds, the worst {max(gaps):.2f}"
+
+
+def lone_labels(count=40):
+    """A lone logistic effect's distance in posterior sds, from the posterior mean and the truth."""
+    gaps = []
+    for rng in map(np.random.default_rng, range(count)):
+        x = rng.normal(size=(400, 41))
+        model = regression(x, simulate(rng, 0.8 * x[:, 0], "bernoulli"), "bernoulli")
+        dt = pes.study(model, replicates=0, random_seed=0, progressbar=False)
+        row = pes.summary(dt, kind="estimates").loc["b[0]"]
+        gaps.append([row["gap"], *((row[["estimate", "mean"]] - 0.8) / row["sd"])])
+    return np.mean(np.abs(gaps) < 1.5, axis=0), np.mean(gaps, axis=0)
 
 
 def dense_cost(rows, columns, family, count=200):
@@ -102,6 +114,7 @@ if __name__ == "__main__":
             f"| a lone effect, {nulls} nulls, {family} | {lone_effects(nulls, family)} |",
             flush=True,
         )
+    print("40 nulls, bernoulli: shares within 1.5 sds, and mean gaps", *lone_labels())
     for case in (
         (300, 40, "normal"),
         (120, 400, "normal"),
