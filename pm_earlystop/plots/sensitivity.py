@@ -8,6 +8,7 @@ import xarray as xr
 from arviz_plots import PlotCollection
 
 from ..core.errors import ModelError
+from ..results.labels import belongs
 from ..results.tree import require, settings_of
 from .axes import LINEAR, LOG
 from .canvas import Canvas, Panel, PlotOptions, shortened
@@ -111,7 +112,7 @@ def _chosen(
     wanted = list(range(len(labels)))
     if var_names is not None:
         names = [var_names] if isinstance(var_names, str) else var_names
-        matches = [[i for i in wanted if f"{labels[i]}[".startswith(f"{n}[")] for n in names]
+        matches = [[i for i in wanted if belongs(labels[i], n)] for n in names]
         if not (matches and all(matches)):
             raise ModelError(f"var_names must name quantities of the study, such as {labels[:3]}.")
         wanted = [i for each in matches for i in each]
@@ -120,5 +121,5 @@ def _chosen(
     own = data.sel(prior_scale=1.0)
     size = np.nan_to_num(np.abs(own["mean"] / own["sd"]).to_numpy())
     robust = [each.startswith("robust") for each in data["diagnosis"].to_numpy()]
-    aside = [not any(f"{label}[".startswith(f"{each}[") for each in focus) for label in labels]
+    aside = [not any(belongs(label, each) for each in focus) for label in labels]
     return sorted(wanted, key=lambda i: (aside[i], robust[i], -size[i]))

@@ -9,7 +9,7 @@ import xarray as xr
 
 from ..core.errors import ModelError
 from ..core.linalg.matrices import Array
-from .labels import element_labels, storable
+from .labels import belongs, element_labels, storable
 from .tree import settings_of
 
 
@@ -43,7 +43,7 @@ def effects_of(dt: xr.DataTree) -> dict[str, str]:
 
 def variable_of(point: xr.Dataset, label: str) -> str:
     """The variable to which an element's label belongs, or else the label."""
-    owners = (str(name) for name in point.data_vars if f"{label}[".startswith(f"{name}["))
+    owners = (str(name) for name in point.data_vars if belongs(label, str(name)))
     return max(owners, key=len, default=label)
 
 

@@ -83,5 +83,10 @@ def element_labels(array: xr.DataArray, skip: Sequence[str] = ()) -> list[str]:
     return [f"{array.name}[{', '.join(map(str, labels))}]" for labels in grid]
 
 
+def belongs(label: str, name: str) -> bool:
+    """Whether ``label`` is ``name``, or one of its elements."""
+    return f"{label}[".startswith(f"{name}[")
+
+
 def frame_of(group: xr.DataTree) -> pd.DataFrame:
     return group.to_dataset().to_dataframe()

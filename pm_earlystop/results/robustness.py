@@ -7,6 +7,7 @@ import xarray as xr
 
 from ..core.levels import BAND
 from .effects import NAMED, listed
+from .labels import belongs
 from .tipping import AS_WRITTEN, CONFLICT
 from .tree import settings_of
 
@@ -15,7 +16,7 @@ def alternatives(dt: xr.DataTree) -> Iterator[str]:
     """The focus under the model as written, and the range over the alternatives."""
     data, focus = dt["sensitivity_prior"].to_dataset(), settings_of(dt).get("focus") or ()
     labels = data["quantity"].to_numpy().tolist()
-    chosen = [label for name in focus for label in labels if f"{label}[".startswith(f"{name}[")]
+    chosen = [label for name in focus for label in labels if belongs(label, name)]
     for label in chosen[:NAMED] if data["reliable"][0] else ():
         frame = data.sel(quantity=label).to_dataframe().query("reliable")
         own, others = frame.loc[AS_WRITTEN], frame.drop(AS_WRITTEN)

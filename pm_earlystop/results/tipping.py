@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from ..core.linalg.matrices import Array
-from .labels import text
+from .labels import belongs, text
 
 AS_WRITTEN, SCEPTICAL = "as written", "sceptical"
 NEARBY = 3.0  # A prior this many times narrower or wider than the user's is a fair alternative.
@@ -47,6 +47,7 @@ def diagnosed(groups: Mapping[str, xr.Dataset], standard: bool) -> xr.Dataset:
     """The sweep over scale, with what the whole study says of each quantity.
 
     Of ``standard`` alternatives the sceptical one does not count: it is made to move the focus.
+    The wider and the narrower count through the sweep, where that reaches as far.
     """
     sweep = groups["sensitivity"].merge(
         tipping_points(groups["sensitivity"]), combine_attrs="override"
@@ -62,17 +63,17 @@ def diagnosed(groups: Mapping[str, xr.Dataset], standard: bool) -> xr.Dataset:
         words = "unknown: the posterior at your own prior failed its diagnostics"
         return sweep.assign(diagnosis=("quantity", text([words] * sweep.sizes["quantity"])))
     notes: list[list[str]] = [[] for _ in sweep["quantity"]]
-    named = groups.get("sensitivity_prior")
-    named = (
-        named.drop_sel(prior=["wider", "narrower", SCEPTICAL], errors="ignore")
-        if named and standard
-        else named
-    )
+    named, scales = groups.get("sensitivity_prior"), sweep["prior_scale"].to_numpy()
+    if named and standard:
+        reaches = {"wider": scales.max(), "narrower": 1 / scales.min()}
+        swept = [label for label, reach in reaches.items() if reach * _ROOM >= NEARBY]
+        named = named.drop_sel(prior=[*swept, SCEPTICAL], errors="ignore")
     found = (
         *_of_the_scale(sweep, own),
         *_of_others(named, "prior", "under the prior", own),
         *_of_others(groups.get("sensitivity_start"), "start", "with the centre", own),
         *_of_powers(checks),
+        *_of_bounds(checks),
     )
     for i, note in found:
         notes[i].append(note)
@@ -135,6 +136,16 @@ def _of_powers(checks: xr.Dataset) -> Iterator[tuple[int, str]]:
         most = np.argmax(alone[:, i])
         conflict = ", which conflicts with the data" if conflicts[most] else ""
         yield i, f"power-scaling moves it, most through the prior of {names[most]}{conflict}"
+
+
+def _of_bounds(checks: xr.Dataset) -> Iterator[tuple[int, str]]:
+    if "past_bound" not in checks:
+        return
+    pressed = (checks["past_bound"] > 0) & (checks["conflict_p_value"] < CONFLICT)
+    for name in checks["variable"][pressed].to_numpy():
+        for i, label in enumerate(checks["quantity"].to_numpy()):
+            if belongs(label, name):
+                yield i, "the data lie past a bound of its prior"
 
 
 def _shifts(other: xr.Dataset, own: xr.Dataset) -> xr.DataArray:

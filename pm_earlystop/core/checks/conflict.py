@@ -9,7 +9,16 @@ _LEAST_LEARNED = 0.05  # Of a prior's variance. Less cannot be told from Monte C
 _FURTHEST = 8.0  # A normal score beyond which distribution functions have lost their digits.
 
 
-def conflict_p_value(scores: Array) -> float:
+def conflict_p_value(scores: Array | None, past_bound: float, size: int) -> float:
+    """The lesser of two p-values, for ``size`` elements, or NaN if there is neither.
+
+    One is from how many standard errors ``past_bound`` the data lie, which no ``scores`` show.
+    """
+    beyond = np.minimum(size * special.ndtr(-past_bound), 1.0)
+    return float(np.fmin(beyond, np.nan if scores is None else _in_the_tail(scores)))
+
+
+def _in_the_tail(scores: Array) -> float:
     """A p-value from draws in rows, as normal scores under the prior.
 
     For a normal model, ``mean / √(1 - variance)`` is the estimate's distance from the prior's

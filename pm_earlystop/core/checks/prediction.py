@@ -6,13 +6,25 @@ import numpy as np
 from scipy import special
 
 from ..families.base import LEAST_LEFT
-from ..linalg.matrices import Array
+from ..linalg.matrices import Array, evenly_spaced
 from ..linalg.spectrum import ridge_gain
 from ..posterior.draws import MOST_PARETO_K, array_stats
+from ..problem.likelihood import Likelihood
 from ..problem.state import State
 
 _TAME = 0.1  # Log weights of a smaller variance need no smoothing.
 _MOST_DOUBTFUL = 0.05  # The share of rows that may have too high a Pareto k.
+_LEAST_ROWS, _MOST_SMOOTHED = 10, 2000  # For a standard error, and for smoothing to take a second.
+
+
+def can_leave_out(likelihood: Likelihood) -> bool:
+    calibrated = all(block.family.calibrated for block in likelihood.blocks)
+    return calibrated and not likelihood.is_joint and likelihood.rows >= _LEAST_ROWS
+
+
+def smoothed_rows(likelihood: Likelihood) -> Array:
+    """The rows that `LeftOut` takes: of very many, evenly spaced ones stand for all."""
+    return evenly_spaced(likelihood.rows, min(likelihood.rows, _MOST_SMOOTHED))
 
 
 def elpd_by_laplace(mode: State, variance: float) -> Array:

@@ -15,7 +15,7 @@ _NEAR, _BETWEEN = (-3.0, -1.5, 0.0, 1.5, 3.0), 3  # Probes about the mean, in sd
 _SPAN, _POINTS = 7.0, 401  # Of the quadrature, in sds of a normal approximation.
 _MOST_OUTSIDE = 0.1  # The share of a posterior that may lie where the likelihood is extrapolated,
 _MARGIN = 1.5  # which begins this many probes' sds past the last.
-_WIDTHS = (1e-3, 1e2)  # In posterior sds: the range of sceptical priors that is searched.
+_WIDTHS = (1e-3, 1e2)  # The sceptical priors searched: in 1 / slope at zero, and in posterior sds.
 
 
 def probes(mean: float, sd: float) -> tuple[Array, float]:
@@ -85,7 +85,8 @@ class MarginalLikelihood:
             found = self.posterior(np.zeros(()), np.exp(log_width))
             return float(max(found["lower"], -found["upper"]))
 
-        low, high = np.log(self.width / _PROBE * np.array(_WIDTHS))
-        if margin(low) > 0 or margin(high) <= 0:
+        sd = self.width / _PROBE
+        low, high = np.log(np.multiply(_WIDTHS, [1 / (abs(self._slope(0.0)) + 1 / sd), sd]))
+        if margin(high) <= 0:
             return np.nan
         return float(np.exp(scipy.optimize.brentq(margin, low, high, xtol=1e-4)))

@@ -12,6 +12,7 @@ from pytensor.graph.traversal import ancestors
 
 from ...core.errors import ModelError
 from ...core.linalg.matrices import Array
+from ..graph.bambi import is_bambi
 from ..graph.given import listed, resolve
 from ..graph.graph import Expression, is_distribution, is_random, substitute, support_expression
 from ..private import change_dist_size, default_transform
@@ -28,29 +29,26 @@ def replacements(
     """The prior ``given`` for the shown variable ``name``. ``where`` names it in errors."""
     graph = variables.graph
     behind = [n for n, hidden in graph.hidden.items() if hidden.shown_as == name]
-    if _is_bambis(given):
-        nested = {key: each for key, each in given.args.items() if _is_bambis(each)}
+    if is_bambi(given):
+        nested = {key: each for key, each in given.args.items() if is_bambi(each)}
         for key, each in nested.items():
             yield from replacements(variables, f"{name}_{key}", None, each, where)
-        if nested and behind and given.name == "Normal":
+        centered = np.all(given.args.get("mu", 0) == 0) and "mu" not in nested
+        if "sigma" in nested and behind and given.name == "Normal" and centered:
             return
         given = _from_bambi(given, {key: graph.free[f"{name}_{key}"].value for key in nested})
     elif hasattr(given, "to_pymc"):
         given = _from_preliz(given)
     if behind and behind[0].endswith("_offset"):
         raise ModelError(
-            f"{where}: Bambi makes `{name}` from normal offsets. Change `{name}_sigma`, or build "
-            "the model with noncentered=False."
+            f"{where}: Bambi makes `{name}` from normal offsets about zero. Change `{name}_sigma`, "
+            "or build the model with noncentered=False."
         )
     name = behind[0] if behind else resolve(graph, name, where)
     if name not in variables.priors:
         raise ModelError(f"{where}: `{name}` is held, or does not affect the data. Leave it out.")
     where = f"The prior for `{graph.shown_name(name)}` in {where}"
     yield _checked(_replacement(variables, name, places, given, where), where)
-
-
-def _is_bambis(given: Any) -> bool:
-    return type(given).__module__.startswith("bambi.")
 
 
 def _from_bambi(prior: Any, parents: dict[str, Expression]) -> Any:
@@ -109,7 +107,7 @@ def _replacement(
     return Replacement(law, list(values.values()))
 
 
-def _bounds(variables: Variables, rv: Expression) -> tuple[Any, Array]:
+def bounds(variables: Variables, rv: Expression) -> tuple[Any, Array]:
     """The kind of a joint support, and the least and greatest value of each element."""
     transform = default_transform(rv.owner.op, rv)
     if rv.owner.op.ndim_supp and transform is not None:
@@ -124,7 +122,7 @@ def _bounds(variables: Variables, rv: Expression) -> tuple[Any, Array]:
 def _checked(edit: Replacement, where: str) -> Replacement:
     """``edit`` with whether its support grows, unless that takes in what the model cannot."""
     variables, name, rv = edit.law.variables, edit.name, edit.rv
-    (kind, new), (old_kind, old) = (_bounds(variables, each) for each in (rv, edit.law.written))
+    (kind, new), (old_kind, old) = (bounds(variables, each) for each in (rv, edit.law.written))
     graph, point = variables.graph, variables.point
     support = graph.evaluate(pm.logp(rv, support_expression(rv), warn_rvs=False), point)
     if not np.isfinite(support).all():

@@ -1,7 +1,7 @@
 """Which of a model's priors each part of a sensitivity study changes."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,7 +15,7 @@ from ..graph.graph import Expression
 from ..priors.prior import Values
 from ..problem.reading import Reading
 from ..roles.variables import Variables
-from .edits import Batched
+from .edits import Batched, Replacement
 from .sweeps import Variants
 
 _LOCAL = 3  # A scale with one element a coefficient, of at least this many, is no hyperprior.
@@ -76,6 +76,11 @@ class Priors:
         factors = np.ones(self.variables.point[name].shape)
         factors.flat[places] = factor
         return factors if self.variants[name].by_element else np.asarray(factors.flat[places].max())
+
+    def stretching(self, places: Mapping[str, Array], factor: float) -> list[Replacement]:
+        """The edits that multiply the scales at those ``places``, of priors that have one."""
+        own = (n for n in places if self.variants[n].stretches and factor != 1)
+        return [self.variants[n].stretched(self.factors(n, places[n], factor)) for n in own]
 
     def quantiles(self, rv: Expression, levels: Sequence[float]) -> Array:
         """A row a level and a column an element, or NaN if ``rv`` has no quantile function."""

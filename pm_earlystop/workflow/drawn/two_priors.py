@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ...core.checks.prediction import LeftOut, elpd_by_laplace
-from ...core.linalg.matrices import Array, evenly_spaced
+from ...core.checks.prediction import LeftOut, can_leave_out, elpd_by_laplace, smoothed_rows
+from ...core.linalg.matrices import Array
 from ...core.modes.newton import laplace
 from ...core.posterior.draws import Posterior
 from ...core.problem.curvature import Eigen
@@ -13,7 +13,6 @@ from ...core.problem.state import State
 from ...model.priors.frame import rows_of
 from ..shared.job import Job
 
-_LEAST_ROWS, _MOST_SMOOTHED = 10, 2000  # For a standard error, and for smoothing to take a second.
 _MEDIAN_DRAWS = 100  # They give a median to an eighth of an sd.
 
 
@@ -24,8 +23,7 @@ def compared(
     problem, likelihood = job.problem, job.problem.likelihood
     if own is None or own.failure or problem.geometry.name != "normal" or not np.isfinite(scale):
         return {}
-    calibrated = all(block.family.calibrated for block in likelihood.blocks)
-    if not calibrated or likelihood.is_joint or likelihood.rows < _LEAST_ROWS:
+    if not can_leave_out(likelihood):
         return {}
     # Asked last, since it decomposes the curvature.
     if not (isinstance(stop.curvature, Eigen) and stop.curvature.has_rows):
@@ -37,7 +35,7 @@ def compared(
     if not roles.at_median and all(map(job.reading.is_standard, roles.shrunk)):
         written = _under_normal_priors(job, own)
     elif pointwise:
-        rows = evenly_spaced(rows.size, min(rows.size, _MOST_SMOOTHED))
+        rows = smoothed_rows(likelihood)
         written = LeftOut(np.hstack(pointwise)[:, rows]).elpd(np.ones(own.count))
     if written is None or not np.isfinite(gaps := written - implied[rows]).all():
         return {}

@@ -18,7 +18,7 @@ from ...results.focus import selected
 from ...results.labels import Labels, storable, text
 from ...results.tipping import AS_WRITTEN, NEARBY, SCEPTICAL
 from .parts import Part, Row, Task, blank
-from .pool import Change, Found, Pool, Source
+from .pool import Change, Pool, Source
 
 _MOST = 1000  # Alternatives: fifty times what a supplement has.
 _DOUBT = 0.05  # The chance that a sceptic gives to an effect beyond the one that was found.
@@ -74,19 +74,13 @@ def standard_alternatives(base: Source, focus: Mapping[str, Array]) -> dict[str,
     priors, variants = base.priors, base.priors.variants
     chosen = focus or priors.coefficients
 
-    def stretched(places: Mapping[str, Array], factor: float) -> Change:
-        own = {
-            n: priors.factors(n, at, factor) for n, at in places.items() if variants[n].stretches
-        }
-        return [variants[name].stretched(factors) for name, factors in own.items()]
-
     changes = {
-        "wider": stretched(chosen, NEARBY),
-        "narrower": stretched(chosen, 1 / NEARBY),
+        "wider": priors.stretching(chosen, NEARBY),
+        "narrower": priors.stretching(chosen, 1 / NEARBY),
         "heavier-tailed": list(filter(None, (variants[n].heavier(at) for n, at in chosen.items()))),
         SCEPTICAL: list(_sceptical(base, focus)),
-        "wider hyperpriors": stretched(priors.hyperpriors, NEARBY),
-        "narrower hyperpriors": stretched(priors.hyperpriors, 1 / NEARBY),
+        "wider hyperpriors": priors.stretching(priors.hyperpriors, NEARBY),
+        "narrower hyperpriors": priors.stretching(priors.hyperpriors, 1 / NEARBY),
     }
     return {label: change for label, change in changes.items() if change}
 
@@ -104,16 +98,11 @@ def _sceptical(base: Source, focus: Mapping[str, Array]) -> Iterator[Replacement
 def by_alternative(base: Source, changes: Mapping[str, Change]) -> Part:
     changes = {AS_WRITTEN: (), **changes}
 
-    def elpd(found: Found) -> Array:
-        left_out = found.source.left_out
-        return left_out.elpd(found.weights.values) if left_out else np.array([np.nan])
-
     def task(change: Change) -> Task:
         def work(pool: Pool) -> Row:
             found, rows = pool.under(change), base.reading.problem.likelihood.rows
-            row, terms = found.row(), elpd(found)
-            gaps = terms - elpd(pool.under(()))
-            row |= found.source.sample.errors(found.weights.values, row)
+            terms, gaps = found.elpd, found.elpd - base.unweighted.elpd
+            row = found.row | found.source.sample.errors(found.weights.values, found.row)
             row |= {"elpd_loo": rows * terms.mean(), "elpd_difference": rows * gaps.mean()}
             return row | {"elpd_difference_se": rows * gaps.std() / np.sqrt(gaps.size)}
 

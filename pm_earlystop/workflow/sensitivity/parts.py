@@ -30,7 +30,7 @@ class Task:
 
 def walk(changes: Sequence[Change], refits: bool = True) -> Task:
     """The rows of some ``changes``, each near the last."""
-    return Task(lambda pool: [pool.under(each).row() for each in changes], refits, _SWEPT)
+    return Task(lambda pool: [pool.under(each).row for each in changes], refits, _SWEPT)
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def blank(row: Row) -> Row:
 
 def filled(base: Source, results: Sequence[list[Row] | None], lengths: Sequence[int]) -> list[Row]:
     """The rows of several walks, in turn."""
-    empty = blank(Pool(base, 0, 0).under(()).row())
+    empty = blank(base.unweighted.row)
     pairs = zip(results, lengths, strict=True)
     return [row for rows, length in pairs for row in rows or [empty] * length]
 

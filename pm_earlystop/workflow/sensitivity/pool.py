@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from ...core.checks.prediction import LeftOut
-from ...core.linalg.matrices import Array, evenly_spaced
+from ...core.checks.prediction import LeftOut, can_leave_out, smoothed_rows
+from ...core.linalg.matrices import Array
 from ...core.posterior.draws import Posterior
 from ...core.posterior.sample import Sample, Weights, weights_for
 from ...model.alternatives.edits import Edit, edited
@@ -23,10 +23,6 @@ from .quantities import Quantities
 type Change = Sequence[Edit]
 
 _BATCHES = 40  # Of chains' draws, each long enough to be nearly independent of the next.
-_LEAST_ROWS, _MOST_ROWS = (
-    10,
-    2000,
-)  # For leaving rows out: beyond, evenly spaced ones stand for all.
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +59,17 @@ class Source:
         sums = sum(each.reshape(len(each), -1) @ rng.random(each[0].size) for each in rows)
         return np.asarray(np.unique(sums, return_inverse=True)[1])
 
+    @cached_property
+    def log_priors(self) -> dict[str, Array]:
+        """The log density of each top-level prior as written."""
+        priors, count = self.priors, self.posterior.count
+        logs = {name: priors.variants[name].log_density(self.values) for name in priors.top_level}
+        return {name: np.broadcast_to(each, count) for name, each in logs.items()}
+
+    @cached_property
+    def unweighted(self) -> "Found":
+        return Found(self, weights := self.weights(self.change), weights.pareto_k, False)
+
     def _log_ratios(self, change: Change) -> Any:
         return sum(edit.log_ratios(self.values) for edit in change)
 
@@ -82,8 +89,7 @@ class Source:
     @cached_property
     def pointwise(self) -> tuple[Array, Array]:
         """Each draw's log-likelihood, and its terms for some of the rows."""
-        size, totals, terms = self.reading.problem.likelihood.rows, [], []
-        rows = evenly_spaced(size, min(size, _MOST_ROWS))
+        rows, totals, terms = smoothed_rows(self.reading.problem.likelihood), [], []
         for likelihood, eta in likelihoods(self.reading, self.posterior):
             each = likelihood.pointwise(eta)
             totals.append(each.sum())
@@ -92,14 +98,12 @@ class Source:
 
     @cached_property
     def left_out(self) -> LeftOut | None:
-        likelihood = self.reading.problem.likelihood
-        calibrated = all(block.family.calibrated for block in likelihood.blocks)
-        if likelihood.is_joint or likelihood.rows < _LEAST_ROWS or not calibrated:
-            return None
-        return LeftOut(self.pointwise[1])
+        possible = can_leave_out(self.reading.problem.likelihood)
+        return LeftOut(self.pointwise[1]) if possible else None
 
 
-class Found(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Found:
     """A posterior, as weights on a source's draws."""
 
     source: Source
@@ -108,6 +112,13 @@ class Found(NamedTuple):
     """Of the best weights that were at hand before any refit."""
     refitted: bool
 
+    @cached_property
+    def elpd(self) -> Array:
+        """By leave-one-out, for some of the rows."""
+        left_out = self.source.left_out
+        return left_out.elpd(self.weights.values) if left_out else np.array([np.nan])
+
+    @cached_property
     def row(self) -> dict[str, Any]:
         reliable = self.weights.usable and not self.source.posterior.failure
         how = {"pareto_k": self.pareto_k, "refitted": self.refitted, "reliable": reliable}

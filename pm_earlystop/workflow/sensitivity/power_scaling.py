@@ -7,7 +7,8 @@ import numpy as np
 import xarray as xr
 
 from ...core.checks.conflict import conflict_p_value
-from ...core.linalg.matrices import Array
+from ...core.errors import ModelError
+from ...model.alternatives.bounds import opened
 from ...model.priors.wording import written
 from ...results.labels import storable, table, text
 from .parts import Part, Row, Task, filled, walk
@@ -17,26 +18,17 @@ _MOST_SINGLED = 30  # Priors whose power is changed alone: those whose log densi
 _UNBOUNDED = 0.5  # With the likelihood at this power, a normal's weights have no variance.
 
 
-def _log_densities(base: Source) -> dict[str, Array]:
-    """Of the top-level priors that a power changes."""
-    count, variants = base.posterior.count, base.priors.variants
-    logs = {name: variants[name].log_density(base.values) for name in base.priors.top_level}
-    return {name: np.broadcast_to(each, count) for name, each in logs.items()}
-
-
 def by_power(base: Source, powers: Sequence[float]) -> Part:
-    names = [name for name, each in _log_densities(base).items() if np.ptp(each)]
-    ordered, variants = sorted({*powers, 1.0}) if powers else [], base.priors.variants
+    names = [name for name, each in base.log_priors.items() if np.ptp(each)]
+    ordered, variants = sorted({*powers, 1.0}), base.priors.variants
 
     def tempered(pool: Pool, power: float) -> Row:
         weights = base.likelihood_weights(power)
         if weights.usable and power > _UNBOUNDED:
-            return Found(base, weights, weights.pareto_k, False).row()
-        return pool.refitted((), weights.pareto_k, power).row()
+            return Found(base, weights, weights.pareto_k, False).row
+        return pool.refitted((), weights.pareto_k, power).row
 
-    def group(results: list[Any]) -> xr.Dataset | None:
-        if not ordered:
-            return None
+    def group(results: list[Any]) -> xr.Dataset:
         rows = filled(base, results, [len(ordered)] * 2)
         found = base.wanted.table(rows, component=text(["prior", "likelihood"]), power=ordered)
         return found.assign_attrs(reference=base.posterior.route, **base.posterior.diagnostics)
@@ -52,14 +44,15 @@ def by_prior(base: Source, with_powers: bool) -> Part:
     priors, variables = base.priors, base.priors.variables
 
     def work(pool: Pool) -> xr.Dataset:
+        past = np.array([_past_bound(pool, name) for name in priors.top_level])
         scores = (priors.normal_scores(name, base.values) for name in priors.top_level)
+        sizes = (variables.priors[name].size for name in priors.top_level)
         columns = {
             "written": text(
                 [written(variables.priors[n], variables.prior_point) for n in priors.top_level]
             ),
-            "conflict_p_value": [
-                np.nan if each is None else conflict_p_value(each) for each in scores
-            ],
+            "conflict_p_value": list(map(conflict_p_value, scores, past, sizes)),
+            "past_bound": past,
         }
         labels = [storable(variables.graph.shown_name(name)) for name in priors.top_level]
         found = table(columns, variable=text(labels)).assign_coords(
@@ -72,8 +65,20 @@ def by_prior(base: Source, with_powers: bool) -> Part:
     )
 
 
+def _past_bound(pool: Pool, name: str) -> float:
+    """How many standard errors past a bound of its prior the data put a variable, if it is near."""
+    base = pool.sources[0]
+    if (wider := opened(base.priors, name, base.values[name])) is None:
+        return np.nan
+    try:
+        source = pool.refitted(wider.edits, np.nan).source
+    except ModelError:
+        return np.nan
+    return np.nan if source.posterior.failure else wider.past(source.values[name])
+
+
 def _local(base: Source) -> dict[str, Any]:
-    logs, sense = _log_densities(base), base.sample.power_sensitivity
+    logs, sense = base.log_priors, base.sample.power_sensitivity
     singled = sorted(logs, key=lambda name: -logs[name].var())[:_MOST_SINGLED]
     whole = sense(sum(logs.values(), np.zeros(base.posterior.count)))
     alone = [sense(each) if name in singled else np.nan * whole for name, each in logs.items()]

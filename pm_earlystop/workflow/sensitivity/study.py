@@ -126,14 +126,14 @@ def sensitivity(
         "sensitivity_prior": alternatives.by_alternative(base, named),
         "prior_checks": power_scaling.by_prior(base, bool(powers)),
         "sensitivity": sweeps.by_scale(base, grid),
-        "sensitivity_power": power_scaling.by_power(base, powers),
         "sensitivity_tipping": tipping.by_center_and_width(base, focus, named),
-        "sensitivity_variable": sweeps.by_variable(base),
         "sensitivity_start": sweeps.by_start(base, job, centers),
-        "sensitivity_rule": sweeps.by_rule(base, job, path, grid.min()),
     }
-    if not swept:
-        del parts["sensitivity_variable"], parts["sensitivity_rule"]
+    if powers:
+        parts["sensitivity_power"] = power_scaling.by_power(base, powers)
+    if swept:
+        parts["sensitivity_variable"] = sweeps.by_variable(base)
+        parts["sensitivity_rule"] = sweeps.by_rule(base, job, path, grid.min())
     groups, done = run_parts(parts, base, count, seed, executor, job.progressbar)
     done.require_any("parts of the study")
     groups["sensitivity"] = diagnosed(groups, priors is None).assign_attrs(described(drawn))

@@ -45,15 +45,11 @@ def default_scales(base: Source) -> Array:
     return np.exp(step * (np.arange(DEFAULT_SCALES) + np.round(np.log(low) / step)))
 
 
-def _stretched(priors: Priors, names: Sequence[str], scale: float) -> Change:
-    factors = {name: priors.factors(name, priors.stretched[name], scale) for name in names}
-    return [priors.variants[name].stretched(each) for name, each in factors.items() if scale != 1]
-
-
 def _outward(priors: Priors, names: Sequence[str], scales: Array, refits: bool) -> list[Task]:
     """Walks down from 1 and up from it, so that each refit serves the next scales."""
     halves = scales[scales <= 1][::-1], scales[scales > 1]
-    return [walk([_stretched(priors, names, each) for each in half], refits) for half in halves]
+    places = {name: priors.stretched[name] for name in names}
+    return [walk([priors.stretching(places, each) for each in half], refits) for half in halves]
 
 
 def _in_order(base: Source, results: list[Any], scales: Array) -> list[Row]:
@@ -117,7 +113,7 @@ def by_start(base: Source, job: Job, starts: dict[str, Values]) -> Part:
             rule = next(iter(path.stops))
             estimate = base.wanted(own.reading.at([path.stops[rule]]), own.reading)[0]
             return [
-                pool.under(change).row()
+                pool.under(change).row
                 | {"estimate": np.where(path.reached[rule], estimate, np.nan)}
             ]
 

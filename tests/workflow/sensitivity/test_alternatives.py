@@ -254,3 +254,51 @@ def test_the_conflict_check_is_the_prior_predictive_tail_and_names_the_prior():
     assert table["conflict_p_value"][1:].min() > 0.5
     assert "prior of off, which conflicts" in pes.summary(dt).loc["off", "diagnosis"]
     assert pes.summary(dt).loc["fine", "diagnosis"].startswith("robust")
+
+
+@pytest.mark.parametrize(
+    ("prior", "mean", "past"),
+    [
+        (lambda: pm.Uniform("theta", 0, 1), 1.4, 4.0),
+        (lambda: pm.HalfNormal("theta", 1), -0.4, 4.0),
+        (lambda: pm.Uniform("theta", 0, 1), 1.1, 1.0),
+    ],
+)
+def test_data_past_a_bound_of_the_prior_are_a_conflict(prior, mean, past):
+    with pm.Model():
+        pm.Normal("y", prior(), 1, observed=np.full(100, mean))
+        dt = pes.sensitivity(priors={}, **ONLY)
+    assert dt["prior_checks"]["past_bound"].item() == pytest.approx(past, abs=0.4)
+    assert ("The data conflict" in " ".join(pes.findings(dt))) == (past > 3)
+    assert ("past a bound" in pes.summary(dt).loc["theta", "diagnosis"]) == (past > 3)
+
+
+def test_a_bound_that_the_model_needs_is_no_conflict_and_a_cap_on_the_noise_is():
+    with pm.Model():
+        pm.Binomial("k", 50, pm.Uniform("p", 0, 1), observed=[50, 50])
+        pm.Normal("y", pm.Normal("mu", 0, 5), pm.Uniform("sigma", 0, 1), observed=1.5 * Y)
+        dt = pes.sensitivity(priors={}, **ONLY)
+    found = dt["prior_checks"]["conflict_p_value"].to_series()
+    assert list(found.index[found < 0.01]) == ["sigma"]
+
+
+@pytest.mark.parametrize("z", [3.0, 50.0, 1e5])
+def test_any_clear_effect_has_a_sceptical_width(z):
+    centers, sd = probes(z, 1.0)
+    likelihood = MarginalLikelihood(centers, sd, (z + centers / sd**2) / (1 + sd**-2))
+    precision = (z / stats.norm.ppf(0.945)) ** 2
+    assert likelihood.sceptical_width() == pytest.approx((precision - 1) ** -0.5, rel=0.01)
+
+
+def test_a_centre_that_bambis_offsets_would_ignore_is_refused():
+    frame = pd.DataFrame({"g": np.arange(40) % 5, "y": Y})
+    moved = bmb.Prior("Normal", mu=1, sigma=bmb.Prior("Exponential", lam=1))
+    with pytest.raises(pes.ModelError, match="offsets about zero"):
+        pes.sensitivity(bmb.Model("y ~ (1|g)", frame), priors={"moved": {"1|g": moved}})
+
+
+def test_without_the_sweep_the_standard_alternatives_give_the_diagnosis():
+    with pm.Model():
+        pm.Normal("y", pm.Normal("treat", 0, 0.5), 1, observed=[1.5] * 4)
+        dt = pes.sensitivity(focus="treat", **ONLY)
+    assert "under the prior 'narrower'" in pes.summary(dt).loc["treat", "diagnosis"]
