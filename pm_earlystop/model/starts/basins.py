@@ -11,6 +11,7 @@ from ...core.problem.state import Iterate
 from ..problem.problems import Problems
 from .candidates import NUDGE, candidates, off_plateau, unseen
 from .climbs import COARSE, FINE, Climb, Climber
+from .magnitudes import like_the_data
 from .tied import Tied, tied, too_large
 
 MARGIN = 5.0  # Nats by which the default start must lose before it is moved.
@@ -67,6 +68,11 @@ def _searched(climber: Climber, stuck: Collection[str]) -> Better:
         climbs += [sharper.climb(begin, COARSE) for begin in off_plateau(climber, best, rng)]
         if max(each.log_density for each in climbs) < best.log_density + _TIE:
             break
+        climber = sharper
+    best = max(default, *climbs, key=lambda each: each.log_density)
+    sharper = climber.at_noise_of(best)
+    climbs += [sharper.climb(begin, COARSE) for begin in like_the_data(climber, best, rng)]
+    if max(each.log_density for each in climbs) > best.log_density + _TIE:
         climber = sharper
     winner = _winner(climber, climbs, -np.inf if stuck else default.log_density + MARGIN)
     best, begin, names = winner or default, default.begin, list[str]()

@@ -27,7 +27,7 @@ _LEAST_PEAK = 1e-3  # Nats. Along an amplitude, every point scores alike but for
 
 def candidates(climber: Climber, default: Climb) -> list[Array]:
     """The model's initvals, draws from its priors, and peaks seen from the ``default`` climb."""
-    count, rng = _count(climber), np.random.default_rng(0)
+    count, rng = screening_count(climber), np.random.default_rng(0)
     return [
         *_initvals(climber),
         *_drawn(climber, count, rng),
@@ -35,7 +35,7 @@ def candidates(climber: Climber, default: Climb) -> list[Array]:
     ]
 
 
-def _count(climber: Climber) -> int:
+def screening_count(climber: Climber) -> int:
     if is_dear(climber.coordinates.tapes.predictors.outputs):
         return _DRAWS[0]
     return int(np.clip(_SCREENED_ROWS / climber.problem.likelihood.size, *_DRAWS))
@@ -105,13 +105,18 @@ def off_plateau(climber: Climber, climb: Climb, rng: np.random.Generator) -> lis
     )
     if not (lost := unseen(climber, climb)).any():
         return []
-    depths = _DEEPEST * rng.random((2 * _count(climber), scaled.size))
-    near_center = rng.choice([-1, 1], depths.shape) * np.exp(-depths)
-    draws = np.where(climber.mask(_level_to_a_bound(climber)), -depths, near_center)
+    draws = at_smaller_magnitudes(climber, 2 * screening_count(climber), rng)
     pools = (np.where(mask, draws, climb.end) for mask in (lost, scaled))
     return [
         each for pool in pools for each in _ranked(climber, problem, pool, _DEEPEST)[: 2 * _BEST]
     ]
+
+
+def at_smaller_magnitudes(climber: Climber, count: int, rng: np.random.Generator) -> Array:
+    """Points in rows, spread evenly over the decades below each prior's width."""
+    bounded = climber.mask(_level_to_a_bound(climber))
+    depths = _DEEPEST * rng.random((count, bounded.size))
+    return np.where(bounded, -depths, rng.choice([-1, 1], depths.shape) * np.exp(-depths))
 
 
 def unseen(climber: Climber, climb: Climb) -> Array:

@@ -19,6 +19,7 @@ from ..tape.duals import block_of
 _FIRST_ITERATES = 4  # Some starts free themselves, and do so within these.
 _NUDGE, _FITTED_NUDGE = 1e-3, 1e-6  # In standard errors and prior sds: too small to leave a basin.
 _PARALLEL = 1e-12  # The angle within which two columns are multiples of each other.
+_ROUNDED = 1e-3  # Twins that part by less than this share of the nudge's effect did so by rounding.
 
 
 def is_sound(problem: Problem, fitted: Array, position: Array) -> bool:
@@ -70,7 +71,12 @@ def stuck_variables(coordinates: Coordinates, problem: Problem) -> list[str]:
         state.fitted + _FITTED_NUDGE * rng.standard_normal(state.fitted.size),
         state.position + reach * rng.standard_normal(reach.size),
     )
-    stuck = np.any(_redundant(state.jacobian) & ~_redundant(nudged), axis=0)
+    now, apart = _angles(state.jacobian), _angles(nudged)
+    stuck = np.isnan(now) & ~np.isnan(apart)
+    for left, right in (_twins(now), _twins(_angles(problem.start.jacobian))):
+        gaps = np.abs(now[left] - now[right]), np.abs(apart[left] - apart[right])
+        tied = (gaps[1] >= _PARALLEL) & (gaps[0] < np.maximum(_ROUNDED * gaps[1], _PARALLEL))
+        stuck[left[tied]] = stuck[right[tied]] = True
     return [name for name, part in coordinates.shrunk_slices.items() if stuck[part].any()]
 
 
@@ -82,15 +88,16 @@ def refuse_saddle(names: list[str]) -> NoReturn:
     )
 
 
-def _redundant(jacobian: Jacobian) -> Array:
-    """Which shrunk coordinates have a column of zeros, and which a multiple of another's."""
+def _angles(jacobian: Jacobian) -> Array:
+    """Alike for shrunk columns that are multiples of each other, and NaN for a column of zeros."""
     probes = np.random.default_rng(1).standard_normal((2, jacobian.shrunk.shape[0]))
     first, second = matrices.times(jacobian.shrunk.T, probes)
     if len(jacobian.fitted) == 1:
-        return np.asarray(first == 0)[None]
-    angle = np.arctan(first / second)
-    order = np.argsort(angle)
-    tied = np.abs(np.diff(angle[order])) < _PARALLEL
-    twin = np.zeros(angle.size, bool)
-    twin[order[1:][tied]] = twin[order[:-1][tied]] = True
-    return np.stack([np.isnan(angle), twin])
+        return np.where(first == 0, np.nan, np.arange(first.size))
+    return np.asarray(np.arctan(first / second))
+
+
+def _twins(angles: Array) -> tuple[Array, Array]:
+    order = np.argsort(angles)
+    tied = np.abs(np.diff(angles[order])) < _PARALLEL
+    return order[:-1][tied], order[1:][tied]

@@ -199,3 +199,23 @@ def test_a_curve_that_is_saturated_at_a_vague_priors_centre_reaches_least_square
         found = pes.fit()["estimate"]
     least = 2 * optimize.least_squares(lambda v: formula(np, x, *v) - y, truth).cost
     assert np.sum((formula(np, x, *(found[name].item() for name in "abc")) - y) ** 2) < 1.1 * least
+
+
+NARROW = {
+    "peak": (lambda m, x, a, b, c: a * m.exp(-(((x - b) / c) ** 2)), (1.1, 0.19, 0.035)),
+    "wave": (lambda m, x, a, b, c: a * m.exp(-b * x) * m.sin(c * x), (2, 1, 25.5)),
+    "twins": (lambda m, x, a, b, c, d: a * m.exp(-b * x) + c * m.exp(-d * x), (15, 17, 4.7, 1.2)),
+}
+
+
+@pytest.mark.parametrize("curve", NARROW)
+def test_a_narrow_basin_far_below_one_vague_prior_is_found(curve):
+    (formula, truth), x = NARROW[curve], np.linspace(0.01, 1, 80)
+    y = formula(np, x, *truth) + np.random.default_rng(1).normal(0, 0.05, x.size)
+    names = "abcd"[: len(truth)]
+    with pm.Model():
+        mean = formula(pm.math, x, *(pm.HalfNormal(name, 1000) for name in names))
+        pm.Normal("y", mean, pm.HalfNormal("sigma", y.std()), observed=y)
+        found = pes.fit()["estimate"]
+    least = 2 * optimize.least_squares(lambda v: formula(np, x, *v) - y, truth).cost
+    assert np.sum((formula(np, x, *(found[name].item() for name in names)) - y) ** 2) < 1.1 * least
