@@ -93,12 +93,11 @@ def _searched(climber: Climber, stuck: Collection[str]) -> Better:
 
 
 def _past_plateau(climber: Climber, climb: Climb) -> tuple[Array, float] | None:
-    """A start further on, and its gain, where only the flow can cross a plateau at the first.
+    """A start further on, and its gain, where only the flow can cross a plateau on the way.
 
     Held values and the default rule rest on modes that Newton's method finds from the start.
     """
-    level = unseen(climber, climb._replace(end=climb.begin)) & ~unseen(climber, climb)
-    if not level.any() or (loss := climb.log_density - climber.direct(climb).log_density) < MARGIN:
+    if (loss := climb.log_density - climber.direct(climb).log_density) < MARGIN:
         return None
     for trial in (_advanced(climb, share) for share in _SHARES):
         ends = (climber.direct(trial), climber.climb(trial.begin, FINE))

@@ -219,3 +219,18 @@ def test_a_narrow_basin_far_below_one_vague_prior_is_found(curve):
         found = pes.fit()["estimate"]
     least = 2 * optimize.least_squares(lambda v: formula(np, x, *v) - y, truth).cost
     assert np.sum((formula(np, x, *(found[name].item() for name in names)) - y) ** 2) < 1.1 * least
+
+
+def test_a_peak_that_the_flow_reaches_and_newtons_method_leaps_past_is_found():
+    rng, formula = np.random.default_rng([72, 2]), NARROW["peak"][0]
+    ranges = (1, 100), (0.1, 0.9), (0.03, 0.2)
+    truth = np.exp([rng.uniform(*np.log(each)) for each in ranges])
+    x = rng.uniform(0.01, 1, rng.integers(40, 200))
+    mean = formula(np, x, *truth)
+    y = mean + rng.normal(0, mean.std() * 10 ** rng.uniform(-1.7, -0.5), x.size)
+    with pm.Model():
+        free = (pm.Normal(n, np.mean(each), each[1]) for n, each in zip("abc", ranges, strict=True))
+        pm.Normal("y", formula(pm.math, x, *free), pm.HalfNormal("sigma", y.std()), observed=y)
+        found = pes.fit()["estimate"]
+    least = 2 * optimize.least_squares(lambda v: formula(np, x, *v) - y, truth).cost
+    assert np.sum((formula(np, x, *(found[name].item() for name in "abc")) - y) ** 2) < 1.1 * least
