@@ -152,7 +152,9 @@ def hierarchy(center=0.0, sd=1.0, spread=1.0):
     treated, x = rng.integers(0, 2, 2000), rng.normal(size=(2000, 4))
     eta = 0.4 * treated + x @ [0.3, -0.2, 0, 0.1] + rng.normal(0, 0.6, 40)[group]
     with pm.Model() as model:
-        center, sd, spread = map(pm.Data, ("center", "sd", "spread"), (center, sd, spread))
+        center, sd, spread = map(
+            pm.Data, ("center", "sd", "spread"), (center, sd, spread), strict=True
+        )
         u = pm.HalfNormal("tau", spread) * pm.Normal("z", shape=40)
         fit = pm.Normal("a", 0, 2) + pm.Normal("treat", center, sd) * treated + u[group]
         fit += x @ pm.Normal("b", shape=4)

@@ -114,7 +114,7 @@ def gather[T](
             for future in as_completed(futures):
                 try:
                     outcomes = future.result()
-                except (Exception, CancelledError):
+                except Exception, CancelledError:
                     continue
                 for index, outcome in zip(futures[future], outcomes, strict=True):
                     keep(index, *outcome)

@@ -68,7 +68,7 @@ def read(
     if not isinstance(graph, OpaqueGraph):
         try:
             return reading_of(graph)
-        except (ModelError, MemoryError):
+        except ModelError, MemoryError:
             raise
         except Exception:
             _LOG.debug("Reading the model by the general route", exc_info=True)

@@ -111,7 +111,7 @@ class Canvas:
         x: Scale = LINEAR,
         y: Scale = LINEAR,
         title: str = "",
-    ) -> "Panel":
+    ) -> Panel:
         panel = Panel(self, self.targets[len(self.panels)], x, y)
         self.panels.append(panel)
         small: Any = {"size": 10 if self.backend == "matplotlib" else 13}

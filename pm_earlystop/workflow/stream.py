@@ -182,7 +182,7 @@ class Stream:
     @classmethod
     def load(
         cls, path: str | os.PathLike[str], model: Any = None, *, schedule: Any = None
-    ) -> "Stream":
+    ) -> Stream:
         """Continue a saved stream, bit for bit. A ``schedule`` of your own must be given again."""
         try:
             with np.load(Path(path).expanduser(), allow_pickle=False) as file:

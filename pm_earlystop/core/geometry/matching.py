@@ -55,7 +55,7 @@ def _squared_distance(state: State) -> Callable[[Array], Array]:
 
     def krylov(variances: Array) -> Array:
         gains = (1 / (m.values + 1 / variances[:, None]) for m in pair)
-        by_score, by_position = map(np.matmul, gains, overlaps)
+        by_score, by_position = map(np.matmul, gains, overlaps, strict=True)
         cross = by_score[:, 1] + by_position[:, 0]
         return np.abs(by_score[:, 0] - cross / variances + by_position[:, 1] / variances**2)
 

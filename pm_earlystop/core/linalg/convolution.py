@@ -47,10 +47,10 @@ class Convolution(Operator):
             self._apply = Convolution._by_fft
 
     @cached_property
-    def _mirror(self) -> "Convolution":
+    def _mirror(self) -> Convolution:
         return Convolution(np.flip(self.kernel), self.layout)
 
-    def _adjoint(self) -> "Convolution":
+    def _adjoint(self) -> Convolution:
         return self._mirror
 
     def squares(self, weights: Array) -> Array:

@@ -26,7 +26,7 @@ class Ritz(Components):
     def of(cls, values: Array, coefficients: Array, rotation: Array, basis: Array) -> Self:
         return cls(values, coefficients, lambda each: each @ rotation @ basis, rotation, basis)
 
-    def positive(self) -> "Ritz":
+    def positive(self) -> Ritz:
         """The components outside the null space."""
         kept = self.values > 0
         return Ritz.of(self.values[kept], self.coefficients[kept], self.rotation[kept], self.basis)
@@ -60,7 +60,9 @@ def lanczos(
         if residual.max() < _SOLVED and (step >= _LEAST_STEPS or residual.max() < _EXHAUSTED):
             break
         current = moved * np.where(beta > 0, 1 / np.maximum(beta, TINY), 0.0)[:, None]
-    return list(map(_ritz, alphas[:, : step + 1], betas[:, :step], norms, basis[:, : step + 1]))
+    return list(
+        map(_ritz, alphas[:, : step + 1], betas[:, :step], norms, basis[:, : step + 1], strict=True)
+    )
 
 
 def _ritz(alphas: Array, betas: Array, norm: float, basis: Array) -> Ritz:

@@ -43,10 +43,10 @@ class Operator(LinearOperator):  # type: ignore[misc]
     def _rmatvec(self, vector: Array) -> Array:
         return np.asarray(self._rmatmat(vector))
 
-    def _adjoint(self) -> "Operator":
+    def _adjoint(self) -> Operator:
         return Products(self.shape[::-1], self._rmatmat, self._matmat)
 
-    def _transpose(self) -> "Operator":
+    def _transpose(self) -> Operator:
         return self._adjoint()
 
 

@@ -75,7 +75,7 @@ class _Evidence(NamedTuple):
     def squared_z(self, row: int, noise: float) -> Array:
         return np.asarray(self.pulls[row] ** 2 / self.q[row] / noise)
 
-    def taking(self, column: int) -> "_Evidence":
+    def taking(self, column: int) -> _Evidence:
         model, own = self.model, np.maximum(self.q[:, [column]], TINY)
         cross = (model.unfitted * model.values * model.columns[column]) @ model.columns.T
         factor = (cross - sum(each[:, [column]] * each for each in self.factors)) / np.sqrt(own)

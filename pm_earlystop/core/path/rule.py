@@ -32,11 +32,11 @@ class Rule(Choice):
         """Why it cannot be used on ``problem``, if it cannot."""
         return None
 
-    def suited(self, problem: Problem, method: Method) -> "Rule":
+    def suited(self, problem: Problem, method: Method) -> Rule:
         """Itself, or the rule that stands in for it on ``problem``."""
         return self
 
-    def watch(self, problem: Problem, method: Method) -> "Watch":
+    def watch(self, problem: Problem, method: Method) -> Watch:
         """What follows it along one path. A rule that must remember the path overrides this."""
         return Watch(self, problem, method)
 

@@ -37,7 +37,7 @@ class Draws:
     fitted: Array
     positions: Array
 
-    def take(self, rows: Array) -> "Draws":
+    def take(self, rows: Array) -> Draws:
         return Draws(self.held[rows], self.scales[rows], self.fitted[rows], self.positions[rows])
 
 

@@ -52,7 +52,7 @@ class Curvature(ABC):
         """``v' H v``."""
         return np.vecdot(direction, self.information(direction))
 
-    def reweighted(self, information: Information) -> "Curvature":
+    def reweighted(self, information: Information) -> Curvature:
         """The curvature of ``information``, whose weights are a multiple of this one's."""
         return type(self)(information, self.seed)
 
@@ -116,7 +116,7 @@ class Eigen(Curvature):
     def values(self) -> Array:
         return self._system.values
 
-    def reweighted(self, information: Information) -> "Eigen":
+    def reweighted(self, information: Information) -> Eigen:
         return _Reweighted(information, self)
 
     def project(self, vectors: Array) -> Array:

@@ -41,7 +41,7 @@ class Exempt:
         return [getattr(self, each.name) for each in fields(self)]
 
     def __add__(self, other: Self) -> Self:
-        return type(self)(*map(np.append, self._columns(), other._columns()))
+        return type(self)(*map(np.append, self._columns(), other._columns(), strict=True))
 
     def __getitem__(self, kept: Array) -> Self:
         return type(self)(*(each[kept] for each in self._columns()))

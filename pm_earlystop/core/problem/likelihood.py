@@ -126,19 +126,19 @@ class Likelihood:
         total = sum(block.family.divergence(truth, fit) for (block, truth), (_, fit) in pairs)
         return np.maximum(total, 0.0)
 
-    def with_blocks(self, blocks: Iterable[Block]) -> "Likelihood":
+    def with_blocks(self, blocks: Iterable[Block]) -> Likelihood:
         return Likelihood(blocks, self.priors)
 
-    def unrounded(self) -> "Likelihood":
+    def unrounded(self) -> Likelihood:
         return self.with_blocks(replace(b, family=b.family.unrounded()) for b in self.blocks)
 
-    def simulate(self, eta: Array, rng: np.random.Generator) -> "Likelihood":
+    def simulate(self, eta: Array, rng: np.random.Generator) -> Likelihood:
         """The same families with outcomes drawn at ``eta``."""
         return self.with_blocks(
             replace(b, y=b.family.sample(part, rng)) for b, part in self.split(eta)
         )
 
-    def take(self, rows: Array) -> tuple["Likelihood", Array]:
+    def take(self, rows: Array) -> tuple[Likelihood, Array]:
         """The likelihood of some rows, in increasing order, and their places in the predictor."""
         rows, blocks, places, first = np.sort(rows), [], [], 0
         for block, edge in zip(self.blocks, self._edges, strict=False):

@@ -115,11 +115,11 @@ class LinearGaussian(Quadratic):
         """The maximum, with residuals of its own."""
         return self.state(self.spectrum.expand(self.limit), self.start)
 
-    def filtered(self, remaining: Filter, iteration: int = 0, time: Any = 0.0) -> "FilteredState":
+    def filtered(self, remaining: Filter, iteration: int = 0, time: Any = 0.0) -> FilteredState:
         """The state that leaves the share ``remaining(λ)`` of each direction unfitted."""
         return FilteredState(self, remaining(self.spectrum.values), iteration, time)
 
-    def mode(self, scale: Any) -> "FilteredState":
+    def mode(self, scale: Any) -> FilteredState:
         """The posterior mode at one scale, or at one for each replicate."""
         variance = np.asarray(scale) ** 2
         return self.filtered(lambda v: 1 / (1 + variance[..., None] * v), 0, variance[()])

@@ -22,12 +22,12 @@ class Jacobian:
     def kernel(self) -> Array:
         return dense(self.shrunk @ self.shrunk.T)
 
-    def take(self, places: Array) -> "Jacobian":
+    def take(self, places: Array) -> Jacobian:
         share = places.size / len(self.fitted)
         information = None if self.information is None else share * self.information
         return Jacobian(self.fitted[places], take_rows(self.shrunk, places), information)
 
-    def rescaled(self, factors: Array) -> "Jacobian":
+    def rescaled(self, factors: Array) -> Jacobian:
         information = self.information
         if information is not None:
             both = np.concatenate([np.ones(self.fitted.shape[1]), factors])
@@ -55,11 +55,11 @@ class Predictor(ABC):
         """The predictor, now ``eta``, after a ``step`` of the fitted coordinates."""
         return self(fitted + step, position)
 
-    def take(self, places: Array) -> "Predictor":
+    def take(self, places: Array) -> Predictor:
         """Some entries of the predictor."""
         return _Derived(self, places=places)
 
-    def rescaled(self, factors: Array) -> "Predictor":
+    def rescaled(self, factors: Array) -> Predictor:
         """The predictor of ``position * factors``."""
         return _Derived(self, factors=factors)
 
@@ -87,10 +87,10 @@ class Affine(Predictor):
     def shifted(self, eta: Array, fitted: Array, position: Array, step: Array) -> Array:
         return np.asarray(eta + np.dot(step, self.slopes.fitted.T))
 
-    def take(self, places: Array) -> "Affine":
+    def take(self, places: Array) -> Affine:
         return Affine(self.offset[places], self.slopes.take(places))
 
-    def rescaled(self, factors: Array) -> "Affine":
+    def rescaled(self, factors: Array) -> Affine:
         return replace(self, slopes=self.slopes.rescaled(factors))
 
 

@@ -61,16 +61,16 @@ class Geometry(ABC):
     has_evidence: ClassVar[bool] = True
     """Whether its prior is smooth enough for Laplace's method to give the marginal likelihood."""
 
-    def problem(self, predictor: Predictor, likelihood: Likelihood, seed: int = 0) -> "Problem":
+    def problem(self, predictor: Predictor, likelihood: Likelihood, seed: int = 0) -> Problem:
         """The kind of problem that suits them."""
         return Problem(predictor, likelihood, self, seed)
 
-    def origin(self, problem: "Problem") -> State:
+    def origin(self, problem: Problem) -> State:
         """The state at the prior's centre, before its fitted coordinates are maximised."""
         return problem.unprofiled(State, np.zeros(problem.predictor.n_shrunk))
 
     @abstractmethod
-    def penalty(self, problem: "Problem", position: Array) -> Any:
+    def penalty(self, problem: Problem, position: Array) -> Any:
         """Minus the log of the centred prior at scale 1, up to a constant."""
 
     def stable_step(self, start: State) -> float:
@@ -78,14 +78,14 @@ class Geometry(ABC):
         return 0.5 / (start.curvature.largest or 1.0)
 
     @abstractmethod
-    def mode(self, problem: "Problem", near: State, variance: float) -> tuple[State, bool]:
+    def mode(self, problem: Problem, near: State, variance: float) -> tuple[State, bool]:
         """The posterior mode at the scale ``√variance``, and whether the search converged."""
 
-    def modes(self, problem: "Problem", scales: Array, advance: Progress) -> MapPath:
+    def modes(self, problem: Problem, scales: Array, advance: Progress) -> MapPath:
         """The mode at each scale."""
         return MapPath.along(problem.start, partial(self.mode, problem), scales, advance)
 
-    def own_mode(self, problem: "Problem") -> State:
+    def own_mode(self, problem: Problem) -> State:
         """The mode at scale 1."""
         return problem.mode(1.0)
 
@@ -94,38 +94,38 @@ class Geometry(ABC):
         """Scales from one that stays near the start to one that leaves the data free."""
 
     @abstractmethod
-    def squared_distance(self, problem: "Problem", mode: State, position: Array) -> float:
+    def squared_distance(self, problem: Problem, mode: State, position: Array) -> float:
         """The squared distance in posterior sds from a ``mode``, whose time is its variance."""
 
-    def width(self, problem: "Problem", scale: float) -> float:
+    def width(self, problem: Problem, scale: float) -> float:
         """The centred prior's sd at that ``scale``, or half its central 68%, in the metric."""
         return scale
 
-    def unit_scale(self, problem: "Problem") -> float:
+    def unit_scale(self, problem: Problem) -> float:
         """The scale at which the centred prior is as wide as the priors as written."""
         return 1.0
 
-    def whitened(self, problem: "Problem", state: State) -> State:
+    def whitened(self, problem: Problem, state: State) -> State:
         """``state`` in coordinates where the penalty has a curvature of 1."""
         return state
 
-    def nearest_scale(self, problem: "Problem", state: State) -> Any | None:
+    def nearest_scale(self, problem: Problem, state: State) -> Any | None:
         """The scale whose mode is nearest to ``state``, if that can be told without any mode."""
         return None
 
-    def evidence_scale(self, problem: "Problem") -> Any | None:
+    def evidence_scale(self, problem: Problem) -> Any | None:
         """The scale of greatest marginal likelihood, if this geometry can find it."""
         return None
 
-    def maximum(self, problem: "Problem", near: State) -> State | None:
+    def maximum(self, problem: Problem, near: State) -> State | None:
         """Where a search for the maximum likelihood ends, if this geometry has one."""
         return None
 
-    def dispersion(self, problem: "Problem") -> float:
+    def dispersion(self, problem: Problem) -> float:
         """The dispersion of counts, where this geometry can estimate it."""
         return 1.0
 
-    def constrained(self, problem: "Problem") -> "Problem":
+    def constrained(self, problem: Problem) -> Problem:
         """The problem whose modes are sought when their chi-squared is prescribed."""
         return problem
 
@@ -142,9 +142,9 @@ class Problem:
     geometry: Geometry
     seed: int = 0
     """Fixes holdout splits and the probes of stochastic traces."""
-    plain: "Problem | None" = None
+    plain: Problem | None = None
     """The same without exemptions, if it has any."""
-    splitter: "Callable[[Problem, Array, Array], tuple[Problem, Problem]] | None" = None
+    splitter: Callable[[Problem, Array, Array], tuple[Problem, Problem]] | None = None
     """Makes the problems of `split`, where something was chosen by looking at every row."""
 
     @property
@@ -267,22 +267,22 @@ class Problem:
         """The divergence of a state from the true predictor, as a function."""
         return lambda state: self.likelihood.divergence(truth[None], state.eta[None])[0, 0]
 
-    def take(self, rows: Array) -> "Problem":
+    def take(self, rows: Array) -> Problem:
         """The problem on some of the rows."""
         likelihood, places = self.likelihood.take(rows)
         return self.geometry.problem(self.predictor.take(places), likelihood, self.seed)
 
-    def split(self, train: Array, test: Array) -> tuple["Problem", "Problem"]:
+    def split(self, train: Array, test: Array) -> tuple[Problem, Problem]:
         """The problems on the training and on the test rows."""
         if self.splitter:
             return self.splitter(self, train, test)
         return self.take(train), self.take(test)
 
-    def rescaled(self, factors: Array) -> "Problem":
+    def rescaled(self, factors: Array) -> Problem:
         """The problem whose metric has standard deviations ``factors`` times this one's."""
         return self.geometry.problem(self.predictor.rescaled(factors), self.likelihood, self.seed)
 
-    def with_outcomes(self, likelihood: Likelihood) -> "Problem":
+    def with_outcomes(self, likelihood: Likelihood) -> Problem:
         """The problem on other outcomes from the same families, or at another noise level."""
         plain = self.plain and self.plain.with_outcomes(Likelihood(likelihood.blocks))
         return replace(self, likelihood=likelihood, plain=plain)

@@ -56,13 +56,13 @@ class State:
     eta: Array
     iteration: int = 0
     time: float = 0.0
-    start: "State | None" = None
+    start: State | None = None
     """None at the start itself."""
     inherited: Curvature | None = None
     """The curvature of the state before, which serves here too while it still holds."""
 
     @classmethod
-    def like(cls, state: "State", **changes: Any) -> Self:
+    def like(cls, state: State, **changes: Any) -> Self:
         """``state`` as one of this class."""
         return cls(**{each.name: getattr(state, each.name) for each in fields(state)} | changes)
 
@@ -199,7 +199,7 @@ class State:
             return True
         return bool(at_start.along(self.components.apply(np.reciprocal)) > _FAR_OFF)
 
-    def improves_on(self, before: "State", expected: float = 0.0) -> bool:
+    def improves_on(self, before: State, expected: float = 0.0) -> bool:
         """Whether the step from ``before`` gained a fair part of the ``expected`` log-likelihood.
 
         Near a maximum the gain drowns in rounding, and the slope along the step decides.
@@ -235,16 +235,16 @@ class Iterate:
     position: Array
 
     @classmethod
-    def at(cls, state: "State | Iterate") -> "Iterate":
+    def at(cls, state: State | Iterate) -> Iterate:
         return cls(state.iteration, state.time, state.fitted, state.position)
 
     @classmethod
-    def stacked(cls, points: "Iterable[State | Iterate]") -> "Iterate":
+    def stacked(cls, points: Iterable[State | Iterate]) -> Iterate:
         """Their coordinates, in rows."""
         fitted, positions = zip(*((each.fitted, each.position) for each in points), strict=True)
         return cls(0, 0.0, np.stack(fitted), np.stack(positions))
 
-    def moved(self, where: Any, state: "State | Iterate") -> "Iterate":
+    def moved(self, where: Any, state: State | Iterate) -> Iterate:
         if np.ndim(where) == 0:
             return Iterate.at(state) if where else self
         if not where.any():

@@ -89,7 +89,7 @@ class Outcome(ABC):
         """Whether a row's log-density is known to have a single peak in its locations."""
         return False
 
-    def as_density(self) -> "Outcome":
+    def as_density(self) -> Outcome:
         """The same term, known only by its log-density."""
         return self
 

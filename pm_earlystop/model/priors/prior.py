@@ -178,7 +178,7 @@ class Prior:
         """The natural value at which the variable starts by default."""
         return self.backward(self.center(values), values)
 
-    def classified(self, values: Values) -> "Prior":
+    def classified(self, values: Values) -> Prior:
         """This prior, with whatever else must be known before its variable can move."""
         return self
 

@@ -52,10 +52,10 @@ class Coordinates:
         self.scaled = self.mask(roles.scaled)
         self.initial = self.held_vector(point)
 
-    def changed(self, flat_widths: Values, basis: Array) -> "Coordinates":
+    def changed(self, flat_widths: Values, basis: Array) -> Coordinates:
         return Coordinates(self.roles, self.tapes, flat_widths, basis).settling(self.settled)
 
-    def settling(self, settled: Settled) -> "Coordinates":
+    def settling(self, settled: Settled) -> Coordinates:
         other = copy(self)
         other.settled = settled
         return other

@@ -105,7 +105,7 @@ class Reading:
         prior = self.variables.priors[name]
         return prior.gaussian and not prior.flat and name not in self.coordinates.shifts
 
-    def exempting(self, exempt: Exempt, rescaled: bool = True) -> "Reading":
+    def exempting(self, exempt: Exempt, rescaled: bool = True) -> Reading:
         """The reading with these exemptions instead, and its held values estimated again.
 
         A flat prior's unit follows those. ``exempt`` is in the present one if it is to be

@@ -48,7 +48,7 @@ class Roles:
     at_stop: Sequence[str] = ()
     """The scales of sparse blocks: at their median on the path, and then set to suit its stop."""
 
-    def generalized(self) -> "Roles":
+    def generalized(self) -> Roles:
         variables = self.variables
         densities = (each.as_density() for each in variables.outcomes)
         outcomes = [each.laid_out(variables.graph, variables.point) for each in densities]

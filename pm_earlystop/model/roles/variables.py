@@ -42,7 +42,7 @@ class Variables:
     given: Collection[str] | None
     """The variables to which the user gave a start, or None if there was no ``start``."""
 
-    def reread(self, graph: ModelGraph) -> "Variables":
+    def reread(self, graph: ModelGraph) -> Variables:
         """The same choices, on another form of the graph."""
         variables = read_variables(graph, self.start, self.fixed, self.sides)
         return replace(variables, given=self.given and list(variables.start))
@@ -51,7 +51,7 @@ class Variables:
         """Whether the user left the choice of a basin to us. An empty ``start`` does not."""
         return self.given is None or (bool(self.given) and set(self.given).isdisjoint(moving))
 
-    def started(self, moved: Values) -> "Variables":
+    def started(self, moved: Values) -> Variables:
         return replace(self, start={**self.start, **moved})
 
     @cached_property

@@ -54,7 +54,7 @@ class Climber:
         self.held = self._sharpened(self._with_best_noise(_point(start), initial))
         self.problem = self.problems.problem(self.held)
 
-    def at_noise_of(self, climb: Climb) -> "Climber":
+    def at_noise_of(self, climb: Climb) -> Climber:
         """The same with the noise that ``climb`` left. A saturated start's hides every slope."""
         other = copy(self)
         other.held, other.problem = climb.held, self.problems.problem(climb.held)

@@ -172,7 +172,7 @@ def _wide_node(node: Apply[Any]) -> Apply[Any]:
         return Apply(op, inputs, [wide(each) for each in node.outputs])
     try:
         return op.make_node(*inputs)
-    except (TypeError, ValueError, AssertionError):
+    except TypeError, ValueError, AssertionError:
         return node
 
 

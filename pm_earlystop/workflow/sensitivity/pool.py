@@ -67,7 +67,7 @@ class Source:
         return {name: np.broadcast_to(each, count) for name, each in logs.items()}
 
     @cached_property
-    def unweighted(self) -> "Found":
+    def unweighted(self) -> Found:
         return Found(self, weights := self.weights(self.change), weights.pareto_k, False)
 
     def _log_ratios(self, change: Change) -> Any:

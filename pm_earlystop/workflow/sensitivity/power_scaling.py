@@ -51,7 +51,7 @@ def by_prior(base: Source, with_powers: bool) -> Part:
             "written": text(
                 [written(variables.priors[n], variables.prior_point) for n in priors.top_level]
             ),
-            "conflict_p_value": list(map(conflict_p_value, scores, past, sizes)),
+            "conflict_p_value": list(map(conflict_p_value, scores, past, sizes, strict=True)),
             "past_bound": past,
         }
         labels = [storable(variables.graph.shown_name(name)) for name in priors.top_level]

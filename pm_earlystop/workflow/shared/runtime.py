@@ -93,7 +93,7 @@ def progress(label: str, total: int | None, enabled: bool) -> Iterator[Callable[
 def as_scales(scales: Any) -> Array:
     try:
         values = np.atleast_1d(np.asarray(scales, float))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         values = np.array([np.nan])
     if values.ndim != 1 or not 0 < values.size <= MOST_SCALES or not np.all(values >= 0):
         raise ModelError(f"scales must be 1 to {MOST_SCALES:,} numbers from 0 up; got {scales!r}.")

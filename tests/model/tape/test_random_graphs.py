@@ -340,7 +340,7 @@ def check(seed, moves):
     for storage, limit in zip(storages, [derivatives.DENSE_LIMIT] * 3 + [20] * 2, strict=True):
         first = {"both": storage(roots["both"][: sizes[0]])}
         second = {key: storage(root[sizes[0] :]) for key, root in roots.items()}
-        seeds = dict(zip(tape.inputs, map(Dual, point, [first, second]), strict=True))
+        seeds = dict(zip(tape.inputs, map(Dual, point, [first, second], strict=True), strict=True))
         with mock.patch.object(derivatives, "DENSE_LIMIT", limit):
             (found,) = linearize(tape, seeds)
         assert_same(found.value * 1.0, value * 1.0)

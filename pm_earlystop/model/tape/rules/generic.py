@@ -209,7 +209,7 @@ class _Exact(_Flat):
         fixed = [each for i, each in enumerate(self.values) if i not in self.active]
         fixed += [np.shape(self.values[i]) for i in self.active]
         known, matrix = self.memo.get("matrix", ((), None))
-        if matrix is not None and all(map(np.array_equal, known, fixed)):
+        if matrix is not None and all(map(np.array_equal, known, fixed, strict=True)):
             return self.times(matrix)
         if self.rows <= min(self.pushes, _FEW_ROWS) and self._pull:
             return self.times(self._by_rows())

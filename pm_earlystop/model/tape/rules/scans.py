@@ -38,7 +38,7 @@ def push(
         return None
     try:
         written = linearize(passes.body, passes.seeds())
-    except (ValueError, TypeError, NotImplementedError, IndexError):
+    except ValueError, TypeError, NotImplementedError, IndexError:
         # Shapes change from pass to pass.
         step.cache["side by side"] = False
         return None
