@@ -29,7 +29,7 @@ def units_matter(problem: Problem, scaled: Array, common: Conditional) -> bool:
 
     def cost(log_signal: float) -> float:
         scales = np.where(scaled, np.exp(log_signal) * errors, 1.0)
-        fits.append(laplace(problem, scales, fits[-1].position, ROUGH_MODE))
+        fits.append(laplace(problem, scales, fits[-1].mode, ROUGH_MODE))
         return -fits[-1].log_evidence
 
     scipy.optimize.minimize_scalar(cost, bounds=np.log(_SIGNALS), options={"xatol": _TOLERANCE})

@@ -15,7 +15,7 @@ from ..problem.linear_gaussian import LinearGaussian, Quadratic, evidence_bounds
 from ..problem.policies import EXACT, curvature_policy
 from ..problem.predictors import Affine, Predictor
 from ..problem.problem import Geometry, MapPath, Problem, Progress
-from ..problem.state import State
+from ..problem.state import Iterate, State
 from .matching import nearest_normal_scale
 
 _SCALE_RANGE = (0.1, 10.0)  # In standard errors: priors that allow 1% and 99% of a direction.
@@ -86,14 +86,14 @@ class NormalGeometry(Geometry):
 
     def evidence_scale(self, problem: Problem) -> Any:
         """The scale of greatest marginal likelihood, by Laplace's method."""
-        values, warm = problem.start.curvature.values, problem.start.position
+        values, warm = problem.start.curvature.values, Iterate.at(problem.start)
         if values.size == 0:
             return 1.0
 
         def cost(log_scale: float) -> float:
             nonlocal warm
-            fit = laplace(problem, np.full(warm.size, np.exp(log_scale)), warm)
-            warm = fit.position
+            fit = laplace(problem, np.full(warm.position.size, np.exp(log_scale)), warm)
+            warm = fit.mode
             return -fit.log_evidence
 
         bounds, options = evidence_bounds(values), {"xatol": _EVIDENCE_TOLERANCE}

@@ -11,6 +11,7 @@ from .spectrum import RANK_TOLERANCE, Components
 
 BASIS_BUDGET = 40_000_000  # Most entries of the Krylov bases held at one time: 320 MB.
 _SOLVED = 1e-7  # The relative residual at which a filter's error is far below the noise.
+_INSIDE = 1e-6  # The share of a vector that may lie outside a space, as the last residual does.
 _EXHAUSTED = 1e-14  # The one at which the Krylov space has nothing left to add.
 _LEAST_STEPS = 15  # Filters look beyond the horizon too, so a quick solve is not enough.
 
@@ -25,6 +26,14 @@ class Ritz(Components):
     @classmethod
     def of(cls, values: Array, coefficients: Array, rotation: Array, basis: Array) -> Self:
         return cls(values, coefficients, lambda each: each @ rotation @ basis, rotation, basis)
+
+    def of_another(self, vector: Array) -> Ritz | None:
+        """The components of ``vector``, if it lies in the same space."""
+        coefficients = self.rotation @ (self.basis @ vector)
+        inside = np.linalg.norm(vector - self.expand(coefficients)) <= _INSIDE * np.linalg.norm(
+            vector
+        )
+        return Ritz.of(self.values, coefficients, self.rotation, self.basis) if inside else None
 
     def positive(self) -> Ritz:
         """The components outside the null space."""

@@ -215,7 +215,7 @@ def scale_columns(matrix: Matrix, factors: Array) -> Matrix:
         return Combination((matrix, factors))
     if sparse.issparse(matrix):
         matrix = matrix.tocsr()
-        return _with_entries(matrix, matrix.data * factors[matrix.indices])
+        return with_entries(matrix, matrix.data * factors[matrix.indices])
     return matrix * factors
 
 
@@ -227,12 +227,54 @@ def scale_rows(factors: Matrix, matrix: Matrix) -> Matrix:
         return Combination((factors, matrix))
     if sparse.issparse(matrix):
         matrix = matrix.tocsr()
-        return _with_entries(matrix, matrix.data * np.repeat(factors, np.diff(matrix.indptr)))
+        return with_entries(matrix, matrix.data * np.repeat(factors, np.diff(matrix.indptr)))
     return factors[:, None] * matrix
 
 
-def _with_entries(matrix: Matrix, entries: Array) -> Matrix:
+def with_entries(matrix: Matrix, entries: Array) -> Matrix:
+    """The matrix that stores ``entries`` where this dense or CSR one stores its own."""
+    if not sparse.issparse(matrix):
+        return entries.reshape(matrix.shape)
     return sparse.csr_array((entries, matrix.indices, matrix.indptr), shape=matrix.shape)
+
+
+def stored_alike(left: Matrix, right: Matrix) -> bool:
+    """Whether both are dense, or both are CSR with their entries in the same places."""
+    if not (sparse.issparse(left) and sparse.issparse(right)):
+        return isinstance(left, np.ndarray) and isinstance(right, np.ndarray)
+    if not left.format == right.format == "csr":
+        return False
+    return np.array_equal(left.indptr, right.indptr) and np.array_equal(left.indices, right.indices)
+
+
+def entrywise(left: Matrix, right: Matrix) -> Matrix:
+    if sparse.issparse(left) and stored_alike(left, right):
+        return with_entries(left, left.data * right.data)
+    return left * right
+
+
+def masked_product(left: Matrix, right: Matrix) -> Matrix:
+    """``left @ right`` only where ``left``, a CSR matrix, has entries. ``right`` is symmetric."""
+    lengths, result = np.diff(left.indptr), np.zeros(left.nnz)
+    order = np.argsort(lengths, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(lengths[order])) + 1):
+        length = int(lengths[rows[0]])
+        for some in batches(rows.size * (length > 0), max(_BATCH // max(length**2, 1), 1)):
+            places = np.arange(length)[:, None] + left.indptr[rows[some]]
+            columns = left.indices[places]
+            first, second = np.repeat(columns, length, 0), np.tile(columns, (length, 1))
+            block = right[first.ravel(), second.ravel()].reshape(length, length, -1)
+            result[places] = np.einsum("ijr,jr->ir", block, left.data[places])
+    return with_entries(left, result)
+
+
+def outer_entries(matrix: Matrix, left: Array, right: Array) -> Matrix:
+    """``left @ right.T``, only where ``matrix`` has entries."""
+    if not sparse.issparse(matrix):
+        return left @ right.T
+    pairs, counts = zip(left.T, right.T, strict=True), np.diff(matrix.indptr)
+    terms = (np.repeat(one, counts) * other[matrix.indices] for one, other in pairs)
+    return with_entries(matrix, sum(terms, np.zeros(matrix.nnz)))
 
 
 def take_rows(matrix: Matrix, rows: Array) -> Matrix:
@@ -247,12 +289,25 @@ def take_rows(matrix: Matrix, rows: Array) -> Matrix:
     return matrix[rows]
 
 
+def take_columns(matrix: Matrix, columns: Array) -> Matrix:
+    if columns.size == matrix.shape[1]:
+        return matrix
+    if is_operator(matrix):
+        return product(matrix, selection(columns, matrix.shape[1]).T)
+    return matrix[:, columns]
+
+
 def selection(sources: Array, width: int) -> Matrix:
     """The matrix whose row ``i`` picks entry ``sources[i]``, or nothing where that is negative."""
     used = sources >= 0
     pointers = np.concatenate([[0], np.cumsum(used)])
     entries = np.ones(pointers[-1])
     return sparse.csr_array((entries, sources[used], pointers), shape=(sources.size, width))
+
+
+def units(places: Array, size: int) -> Array:
+    """Some rows of the identity."""
+    return dense(selection(places, size))
 
 
 def add(left: Matrix, right: Matrix) -> Matrix:

@@ -62,14 +62,27 @@ def eigensystem(matrix: Array) -> tuple[Array, Array]:
     if values.size == 0 or values[0] > _WELL_CONDITIONED * values[-1]:
         return values, vectors
     scale = np.sqrt(np.diag(matrix))
-    if scale.max() <= _SIMILAR_UNITS * scale[scale > 0].min(initial=np.inf):
-        kept = values > RANK_TOLERANCE * values[-1]
+    kept = values > RANK_TOLERANCE * values[-1]
+    similar = scale.max() <= _SIMILAR_UNITS * scale[scale > 0].min(initial=np.inf)
+    if similar or (
+        values[kept][0] > _WELL_CONDITIONED * values[-1] and _is_null(matrix, vectors[:, ~kept])
+    ):
         return values[kept], vectors[:, kept]
     # Judge the rank free of units, then take singular values, which span twice the digits.
     safe = np.where(scale > 0, scale, 1.0)
     values, vectors = np.linalg.eigh(matrix / np.outer(safe, safe))
     kept = values > RANK_TOLERANCE * values[-1]
     return _from_factor(vectors[:, kept] * np.sqrt(values[kept]) * scale[:, None])
+
+
+def _is_null(matrix: Array, vectors: Array) -> bool:
+    """Whether ``matrix`` vanishes on the span of ``vectors``, whatever the units of its columns."""
+    scale = np.sqrt(np.diag(matrix))
+    used = scale > 0
+    left = np.linalg.svd((scale[:, None] * vectors)[used], full_matrices=False)[0]
+    unit = left[:, : vectors.shape[1] - np.sum(~used)] / scale[used, None]
+    forms = np.sum(unit * (matrix[np.ix_(used, used)] @ unit), axis=0)
+    return bool(np.all(np.abs(forms) < RANK_TOLERANCE))
 
 
 def wide_eigensystem(factor: Array, scale: Array) -> tuple[Array, Array]:

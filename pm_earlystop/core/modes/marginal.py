@@ -8,9 +8,13 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..errors import ModelError
-from ..linalg.matrices import Array
+from ..linalg.matrices import Array, units
+from ..linalg.spectrum import eigensystem
+from ..problem.information import Information
 from ..problem.linear_gaussian import Quadratic
+from ..problem.policies import curvature_policy
 from ..problem.problem import Problem
+from ..problem.state import Iterate, State
 from .newton import EXACT_MODE, Conditional, fitted_volume, laplace
 
 BREAKDOWNS = (ModelError, np.linalg.LinAlgError, RuntimeError)
@@ -76,9 +80,13 @@ class Marginal:
         """The scale's hyperprior: by default from the coordinates that take it, at the anchor."""
         if self.given_scale_prior is not None:
             return self.given_scale_prior
-        scaled = self.hyper.scaled
-        problem = self.base if scaled.all() else self.base.rescaled(1.0 * scaled)
-        curvature = problem.start.curvature
+        scaled, start = self.hyper.scaled, self.base.start
+        curvature = start.curvature
+        if not scaled.all():
+            own = Information(
+                start.jacobian.columns(np.flatnonzero(scaled)), start.information.root
+            )
+            curvature = curvature_policy(own.jacobian.shrunk).decompose(own, start.seed)
         if curvature.values.size == 0:
             return ScalePrior(np.ones(1), np.ones(1))
         return ScalePrior(curvature.values, curvature.counts)
@@ -91,7 +99,7 @@ class Marginal:
         return own + float(self.scale_prior(point[-1])) if self.has_scale else own
 
     def conditional(
-        self, held: Array, scale: float, warm: Array | None = None, tolerance: float = EXACT_MODE
+        self, held: Array, scale: float, warm: Iterate | None = None, tolerance: float = EXACT_MODE
     ) -> Conditional:
         problem = self.base if np.array_equal(held, self.anchor) else self.hyper.problem(held)
         return laplace(problem, np.where(self.hyper.scaled, scale, 1.0), warm, tolerance)
@@ -141,12 +149,12 @@ def marginal(hyper: Hyperparameters, anchor: Array, base: Problem | None = None)
 class Walk:
     """One search's view of a `Marginal`, in which each fit starts from that search's last."""
 
-    def __init__(self, density: Marginal, warm: Array | None = None) -> None:
+    def __init__(self, density: Marginal, warm: Iterate | None = None) -> None:
         self.density, self.warm = density, warm
 
     def conditional(self, held: Array, scale: float, tolerance: float = EXACT_MODE) -> Conditional:
         fit = self.density.conditional(held, scale, self.warm, tolerance)
-        self.warm = fit.position
+        self.warm = fit.mode
         return fit
 
     def log_evidence(self, held: Array, scale: float, tolerance: float = EXACT_MODE) -> float:
@@ -166,3 +174,19 @@ def finite(evaluate: Callable[[], float]) -> float:
     except BREAKDOWNS:
         return -np.inf
     return value if np.isfinite(value) else -np.inf
+
+
+def marginalized(
+    state: State, score: Array, block: Array, widths: Array
+) -> tuple[Array, Array, Array]:
+    """A block's eigensystem and score, with the rest integrated out under priors of ``widths``."""
+    info, widths = state.information, np.where(np.isin(np.arange(score.size), block), 0.0, widths)
+    rows = info(units(block, info.size))
+    matrix, pull = rows[:, block], score[block]
+    if widths.any():
+        others = Information(info.jacobian.rescaled(widths), info.root)
+        policy = curvature_policy(others.jacobian.shrunk)
+        solved = policy.factorize(policy.decompose(others, state.seed), 1.0).solve(rows * widths)
+        matrix, pull = matrix - solved @ (rows * widths).T, pull - solved @ (score * widths)
+    real = np.diag(matrix) > 0
+    return *eigensystem((matrix + matrix.T) / 2 * np.outer(real, real)), pull

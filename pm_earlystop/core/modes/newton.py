@@ -112,7 +112,7 @@ def fitted_volume(state: State) -> float:
 class Conditional:
     """Laplace's approximation given the hyperparameters.
 
-    The positions of its ``problem`` times ``factors`` are the original problem's.
+    The positions of its ``problem`` times ``factors`` are those of the ``unscaled`` one.
     """
 
     problem: Problem
@@ -120,11 +120,17 @@ class Conditional:
     precision: Precision
     factors: Array
     log_evidence: float
+    unscaled: Problem
 
     @property
     def position(self) -> Array:
         """The mode, in the original problem."""
         return np.asarray(self.state.position * self.factors)
+
+    @property
+    def mode(self) -> Iterate:
+        """The same with the fitted coordinates, for a later search to start from."""
+        return Iterate(0, 0.0, self.state.fitted, self.position)
 
     def displaced(self, fitted_noise: Array, gaps: Array) -> Iterate:
         """The points at ``gaps`` from the mode, the fitted coordinates moved by white noise."""
@@ -134,21 +140,27 @@ class Conditional:
 
 
 def laplace(
-    problem: Problem, scales: Array, warm: Array | None = None, tolerance: float = EXACT_MODE
+    problem: Problem, scales: Array, warm: Iterate | None = None, tolerance: float = EXACT_MODE
 ) -> Conditional:
     """The approximation under independent priors of sd ``scales``, searching from ``warm``."""
     factors, variance = np.ones(scales.size), float(scales[0]) ** 2 if scales.size else 1.0
+    unscaled = problem
     if np.any(scales != scales[:1]) or variance == 0:
         factors, variance, problem = scales, 1.0, problem.rescaled(scales)
-    state, one_step = problem.start, isinstance(problem, Quadratic)
-    if warm is not None and not one_step:
-        position = warm / np.where(factors > 0, factors, np.inf)
-        nearer = problem.profiled(Iterate(0, 0.0, state.fitted, position))
-        state = max(state, nearer, key=lambda each: problem.log_posterior(each, variance))
-    state, precision, _ = newton(problem, state, variance, tolerance)
+    if warm is not None and not isinstance(problem, Quadratic):
+        position = warm.position / np.where(factors > 0, factors, np.inf)
+        there, center = (
+            problem.likelihood.loglik(problem.predictor(warm.fitted, each))
+            for each in (position, 0 * position)
+        )
+        if there - problem.penalty(position) / variance > np.nan_to_num(center, nan=-np.inf):
+            problem = replace(problem, begin=replace(warm, position=position))
+    state, precision, _ = newton(problem, problem.start, variance, tolerance)
     if precision.information is not state.information:
         if state.curvature.information is not state.information:
             state = replace(state, inherited=None)
         precision = state.precision(variance)
     evidence = problem.log_posterior(state, variance) - precision.log_det() / 2
-    return Conditional(problem, state, precision, factors, evidence + fitted_volume(state))
+    return Conditional(
+        problem, state, precision, factors, evidence + fitted_volume(state), unscaled
+    )

@@ -43,6 +43,8 @@ class Spectrum:
         if self.variance is not None:
             return np.array([self.variance])
         low, high = np.divide(_RANGE, [self.values.max(), self.values.min()])
+        # With many rows, the effects themselves lie far beyond their standard errors.
+        high = max(high, np.max((self.score / self.values) ** 2))
         return np.append(0.0, np.geomspace(low, high, _GRID))
 
     @cached_property

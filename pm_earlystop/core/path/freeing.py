@@ -7,13 +7,11 @@ import numpy as np
 
 from ..linalg import matrices
 from ..linalg.matrices import TINY, Array
-from ..linalg.spectrum import eigensystem
+from ..modes.marginal import marginalized
 from ..modes.outliers import Spectrum, outliers
 from ..problem.curvature import Eigen
 from ..problem.exempt import Exempt
-from ..problem.information import Information
 from ..problem.linear_gaussian import LinearGaussian
-from ..problem.policies import curvature_policy
 from ..problem.problem import Problem
 from ..problem.state import Iterate, State
 from .driver import run
@@ -94,7 +92,7 @@ class Freeing:
             unexplained = None
             if self.noise_is_unknown and isinstance(problem, LinearGaussian):
                 unexplained = problem.end.squares, problem.likelihood.size - info.n_fitted
-            columns = curvature.project(_units(tested, info.size))
+            columns = curvature.project(matrices.units(tested, info.size))
             spectrum = curvature.values, curvature.project(score), columns
             model = Spectrum(*spectrum, problem.dispersion, unexplained)
         else:
@@ -104,7 +102,7 @@ class Freeing:
                 count = _TESTED if exact else _TESTED_BY_SOLVES
                 block, variance = _likeliest(state, candidates, count), state.time
             widths = np.where(self.scaled, np.sqrt(state.time), 1.0)
-            values, vectors, pull = _marginalized(state, score, block, widths)
+            values, vectors, pull = marginalized(state, score, block, widths)
             among = np.isin(block, candidates)
             tested, spectrum = block[among], (values, pull @ vectors, vectors[among])
             model = Spectrum(*spectrum, problem.dispersion, variance=variance)
@@ -112,10 +110,6 @@ class Freeing:
             return Exempt()
         found, z, widths = outliers(model, int(tests), room)
         return Exempt(tested[found], np.zeros(found.size), widths, z)
-
-
-def _units(places: Array, size: int) -> Array:
-    return matrices.dense(matrices.selection(places, size))
 
 
 def _likeliest(state: State, candidates: Array, count: int) -> Array:
@@ -126,19 +120,3 @@ def _likeliest(state: State, candidates: Array, count: int) -> Array:
     pull = state.position / state.time if state.time else state.score
     squares = pull**2 * (1 + state.time * diagonal) / (diagonal + TINY) * (diagonal > 0)
     return np.sort(candidates[np.argsort(-squares[candidates])[:count]])
-
-
-def _marginalized(
-    state: State, score: Array, block: Array, widths: Array
-) -> tuple[Array, Array, Array]:
-    """A block's eigensystem and score, with the rest integrated out under priors of ``widths``."""
-    info, widths = state.information, np.where(np.isin(np.arange(score.size), block), 0.0, widths)
-    rows = info(_units(block, info.size))
-    matrix, pull = rows[:, block], score[block]
-    if widths.any():
-        others = Information(info.jacobian.rescaled(widths), info.root)
-        policy = curvature_policy(others.jacobian.shrunk)
-        solved = policy.factorize(policy.decompose(others, state.seed), 1.0).solve(rows * widths)
-        matrix, pull = matrix - solved @ (rows * widths).T, pull - solved @ (score * widths)
-    real = np.diag(matrix) > 0
-    return *eigensystem((matrix + matrix.T) / 2 * np.outer(real, real)), pull

@@ -11,9 +11,14 @@ from ..linalg.spectrum import inverse_root
 from .predictors import Jacobian
 
 _CHUNK = 2**19  # Entries weighted at a time: they stay in cache, and the design is not copied.
-SHORT_ROW = 12  # Rows with more non-zeros than this fill in the Gram matrix.
+_SHORT_ROW = 12  # Rows with more non-zeros than this fill in the Gram matrix.
 _ROUNDING = 1e-13  # The share of a column's sum of squares that survives cancellation as error,
 _CENTERED_ROUNDING = 1e-24  # and the share when the column is centred before it is squared.
+
+
+def has_short_rows(design: Matrix) -> bool:
+    """Whether it is sparse, and its Gram matrix will be too."""
+    return sparse.issparse(design) and design.nnz <= _SHORT_ROW * design.shape[0]
 
 
 class Information:
@@ -69,7 +74,10 @@ class Information:
     def push(self, directions: Array) -> Array:
         """The change in the predictor, with the fitted coordinates following."""
         moved = times(self.jacobian.shrunk, directions)
-        return np.asarray(moved - np.dot(directions @ self.coupling.T, self.jacobian.fitted.T))
+        following, fitted = directions @ self.coupling.T, self.jacobian.fitted
+        # In the layout of the product, or the subtraction would stride through memory.
+        in_rows = moved.flags.c_contiguous
+        return moved - (np.dot(following, fitted.T) if in_rows else np.dot(fitted, following.T).T)
 
     def pull(self, residuals: Array) -> Array:
         """The adjoint of `push`."""
@@ -88,7 +96,7 @@ class Information:
     def sparse_gram(self) -> Matrix | None:
         """``J'WJ`` before profiling, where rows are so short that it stays sparse."""
         shrunk = self.jacobian.shrunk
-        if not sparse.issparse(shrunk) or shrunk.nnz > SHORT_ROW * self.rows:
+        if not has_short_rows(shrunk):
             return None
         weighted = scale_rows(self.root, shrunk)
         return (weighted.T @ weighted).tocsr()

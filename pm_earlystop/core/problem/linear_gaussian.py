@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from ..linalg.lanczos import Ritz
 from ..linalg.matrices import ROOT_TINY, Array
 from ..linalg.spectrum import Components, Filter
 from .curvature import Curvature, Eigen
@@ -19,8 +20,9 @@ from .state import State
 _WELL_CONDITIONED = 1e-6  # Above this ratio of extreme eigenvalues, one solve gives ten digits.
 _REFINEMENTS = 3  # Below it, each restores about as many digits as the first solve found.
 _INTERPOLATED = 1e-9  # A row whose leverage is this near to 1 has only rounding for a residual.
+_CANCELLED = 1e3  # Chi-squared a row at the start, up to which its fall costs only three digits.
 _EVIDENCE_STEP = 0.02  # In the log scale: far finer than the data determine it.
-_EVIDENCE_REACH = 8  # Further, in the log scale, since a closed form makes that free.
+EVIDENCE_REACH = 8  # Further, in the log scale, since a closed form makes that free.
 EVIDENCE_RANGE = (0.03, 100.0)  # In errors of the best and worst known direction: all of the peak.
 
 # Talbot's contour for the inverse Laplace transform, as tuned by Trefethen and others (2006).
@@ -60,6 +62,13 @@ class QuadraticState(State):
         return self.inherited.reweighted(self.information) if self.inherited else super().curvature
 
     @cached_property
+    def components(self) -> Components:
+        """A flow stays in the Krylov space of the start's score, so one Lanczos run serves it."""
+        first = self.start.components if self.start is not None else None
+        within = first.of_another(self.score) if isinstance(first, Ritz) else None
+        return within or super().components
+
+    @cached_property
     def _tolerance(self) -> float:
         return super()._tolerance if self.start is None else self.start._tolerance
 
@@ -82,6 +91,26 @@ class Quadratic(Problem):
         return replace(
             cast(Quadratic, super().with_outcomes(likelihood)), shared=self.start.curvature
         )
+
+    def state(
+        self, position: Array, near: State | None = None, iteration: int = 0, time: float = 0.0
+    ) -> State:
+        if self._has_gram_states and position.ndim == 1:
+            return GramState(self, position, iteration, time)
+        return super().state(position, near, iteration, time)
+
+    @cached_property
+    def _has_gram_states(self) -> bool:
+        start = self.start
+        if isinstance(start.curvature, Eigen) or start.information.sparse_gram is None:
+            return False
+        return bool(
+            np.ndim(start.squares) == 0 and start.squares < _CANCELLED * self.likelihood.rows
+        )
+
+    @cached_property
+    def prior_rows(self) -> Predictor:
+        return self.predictor.take(np.arange(self.likelihood.data_size, self.likelihood.size))
 
     def misfit(self, scales: Array) -> tuple[Array, Array]:
         """At each scale, the mode's penalised chi-squared and ``log det(I + s² H)``."""
@@ -149,7 +178,7 @@ class LinearGaussian(Quadratic):
         if self.spectrum.values.size == 0:
             return np.ones(np.shape(self.start.loglik))
         low, high = evidence_bounds(self.spectrum.values)
-        scales = np.exp(np.arange(low, high + _EVIDENCE_REACH, _EVIDENCE_STEP))
+        scales = np.exp(np.arange(low, high + EVIDENCE_REACH, _EVIDENCE_STEP))
         return scales[np.argmin(np.add(*self.misfit(scales)), axis=-1)]
 
     def loss_from(self, truth: Array) -> Callable[[State], Any]:
@@ -171,10 +200,6 @@ class LinearGaussian(Quadratic):
             return 0.5 * (floor + (reached - target) ** 2 @ spectrum.values)
 
         return loss
-
-    @cached_property
-    def prior_rows(self) -> Predictor:
-        return self.predictor.take(np.arange(self.likelihood.data_size, self.likelihood.size))
 
     @property
     def has_exact_loo(self) -> bool:
@@ -208,28 +233,15 @@ class LinearGaussian(Quadratic):
         return 0.5 * np.vecdot(left_out, left_out) - self.likelihood.saturated
 
 
-class FilteredState(QuadraticState):
-    """A state that costs time in proportion to the rank until its position is asked for."""
+class _RowlessState(QuadraticState):
+    """A state that does not touch the rows until its predictor is asked for."""
 
-    problem: LinearGaussian
-    unfitted: Array
-    """The share of each eigendirection that is not yet fitted."""
+    problem: Quadratic
 
-    def __init__(self, problem: LinearGaussian, unfitted: Array, iteration: int, time: Any) -> None:
-        vars(self).update(problem=problem, unfitted=unfitted, iteration=iteration, time=time)
+    def __init__(self, problem: Quadratic, iteration: int, time: Any) -> None:
+        vars(self).update(problem=problem, iteration=iteration, time=time)
         vars(self).update(predictor=problem.predictor, likelihood=problem.likelihood)
         vars(self).update(seed=problem.seed, start=problem.start)
-
-    def remaining(self, values: Array) -> Array:
-        return self.unfitted
-
-    @cached_property
-    def coefficients(self) -> Array:
-        return np.asarray((1 - self.unfitted) * self.problem.limit)
-
-    @cached_property
-    def position(self) -> Array:
-        return self.problem.spectrum.expand(self.coefficients)
 
     @cached_property
     def fitted(self) -> Array:
@@ -244,6 +256,64 @@ class FilteredState(QuadraticState):
         return self.information.jacobian
 
     @cached_property
+    def chi2(self) -> Any:
+        return self.squares - 2 * self.penalty
+
+    @cached_property
+    def penalty(self) -> Any:
+        if not self.likelihood.priors:
+            return 0.0
+        return np.sum(self.problem.prior_rows(self.fitted, self.position) ** 2, axis=-1) / 2
+
+    @cached_property
+    def loglik(self) -> Any:
+        return self.likelihood.saturated - self.squares / 2
+
+    @cached_property
+    def expected_deviance(self) -> Any:
+        return self.likelihood.expected_chi2
+
+
+class GramState(_RowlessState):
+    """A state that costs one product with a sparse information."""
+
+    def __init__(self, problem: Quadratic, position: Array, iteration: int, time: Any) -> None:
+        super().__init__(problem, iteration, time)
+        vars(self).update(position=position)
+
+    @cached_property
+    def score(self) -> Array:
+        return np.asarray(self.problem.start.score - self.information(self.position))
+
+    @cached_property
+    def squares(self) -> Any:
+        start = self.problem.start
+        return start.squares - self.position @ (start.score + self.score)
+
+
+class FilteredState(_RowlessState):
+    """A state that costs time in proportion to the rank until its position is asked for."""
+
+    problem: LinearGaussian
+    unfitted: Array
+    """The share of each eigendirection that is not yet fitted."""
+
+    def __init__(self, problem: LinearGaussian, unfitted: Array, iteration: int, time: Any) -> None:
+        super().__init__(problem, iteration, time)
+        vars(self).update(unfitted=unfitted)
+
+    def remaining(self, values: Array) -> Array:
+        return self.unfitted
+
+    @cached_property
+    def coefficients(self) -> Array:
+        return np.asarray((1 - self.unfitted) * self.problem.limit)
+
+    @cached_property
+    def position(self) -> Array:
+        return self.problem.spectrum.expand(self.coefficients)
+
+    @cached_property
     def components(self) -> Components:
         spectrum = self.problem.spectrum
         score = spectrum.values * self.unfitted * self.problem.limit
@@ -254,22 +324,8 @@ class FilteredState(QuadraticState):
         return self.components.expand(self.components.coefficients)
 
     @cached_property
-    def chi2(self) -> Any:
-        return self.problem.end.squares + self.decrement - 2 * self.penalty
-
-    @cached_property
-    def penalty(self) -> Any:
-        if not self.likelihood.priors:
-            return 0.0
-        return np.sum(self.problem.prior_rows(self.fitted, self.position) ** 2, axis=-1) / 2
-
-    @cached_property
-    def loglik(self) -> Any:
-        return self.likelihood.saturated - (self.problem.end.squares + self.decrement) / 2
-
-    @cached_property
-    def expected_deviance(self) -> Any:
-        return self.likelihood.expected_chi2
+    def squares(self) -> Any:
+        return self.problem.end.squares + self.decrement
 
     @cached_property
     def loo_loss(self) -> Any:

@@ -3,20 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-import numpy as np
 from scipy import sparse
 
 from ..linalg.matrices import Matrix, is_operator
 from .curvature import Curvature, Eigen, Lanczos
-from .information import SHORT_ROW
-from .precision import Cholesky, Precision, SparseLU, Spectral
+from .information import has_short_rows
+from .precision import Cholesky, Eliminated, Precision, Spectral
 
 FACTORIZATION_LIMIT = 2500  # An eigendecomposition of this side takes about two seconds.
+_SHORT_ROWS_LIMIT = 1000  # Beyond this, Lanczos on a sparse information is several times quicker.
 _CHOLESKY_LIMIT = 3000  # A Cholesky factor of this side takes a fraction of one,
 _CHOLESKY_ALWAYS = 300  # and one of this side a millisecond.
 _CHOLESKY_WIDTH = 1.5  # With more coordinates a row than this, working in the rows is cheaper.
 _SPARSE_FROM = 400  # Below this many coordinates, sparse elimination is all overhead.
-_MOST_FILLED = 2000  # Well-connected coordinates that elimination may leave as a dense block.
 _DEAR_DESIGN = 20_000_000  # Non-zeros from which one Lanczos run costs more than a fit by SGD.
 
 
@@ -24,9 +23,9 @@ def _cheapest_precision(curvature: Curvature, variance: float) -> Precision:
     info = curvature.information
     gram = info.sparse_gram if info.size > _SPARSE_FROM else None
     if gram is not None and info.jacobian.information is None:
-        filled = np.sum(np.diff(gram.indptr) > SHORT_ROW)
-        if filled <= _MOST_FILLED or info.size <= _CHOLESKY_LIMIT:
-            return SparseLU(curvature, variance)
+        eliminated = Eliminated(curvature, variance)
+        if eliminated.factor.is_affordable:
+            return eliminated
     dense = info.size <= max(_CHOLESKY_ALWAYS, min(_CHOLESKY_WIDTH * info.rows, _CHOLESKY_LIMIT))
     return (Cholesky if dense else Spectral)(curvature, variance)
 
@@ -47,7 +46,8 @@ MATRIX_FREE = CurvaturePolicy(Lanczos, Spectral)
 def curvature_policy(design: Matrix) -> CurvaturePolicy:
     if is_operator(design):
         return MATRIX_FREE
-    return EXACT if min(design.shape) <= FACTORIZATION_LIMIT else SPARSE
+    limit = _SHORT_ROWS_LIMIT if has_short_rows(design) else FACTORIZATION_LIMIT
+    return EXACT if min(design.shape) <= limit else SPARSE
 
 
 @dataclass(frozen=True)

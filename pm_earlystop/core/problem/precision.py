@@ -5,11 +5,12 @@ from functools import cached_property
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.sparse.linalg import splu
 
-from ..linalg.matrices import Array
+from ..linalg import matrices
+from ..linalg.elimination import Elimination
+from ..linalg.matrices import Array, Matrix
 from ..linalg.spectrum import ridge_gain
-from .curvature import Curvature
+from .curvature import ROW_BUDGET, Curvature, Eigen
 
 _JITTER = 1e-14  # Of the diagonal: keeps rounding from making a singular matrix indefinite.
 
@@ -24,6 +25,41 @@ class Precision(ABC):
     def squares(self, vectors: Array) -> Array:
         """Each row's squared length in posterior standard deviations."""
         return np.asarray(np.vecdot(vectors, self.information(vectors) + vectors / self.variance))
+
+    @property
+    def has_spread(self) -> bool:
+        """Whether `row_covariances` costs about as much as the factorisation."""
+        info = self.information
+        return (
+            info.sparse_gram is not None
+            or isinstance(info.jacobian.shrunk, np.ndarray)
+            or (sparse.issparse(info.jacobian.shrunk) and info.rows * info.size <= ROW_BUDGET)
+        )
+
+    def row_covariances(self) -> tuple[Matrix, Array]:
+        """Each row's covariance with the shrunk coordinates that it has, and its variance."""
+        info = self.information
+        design, fitted = info.jacobian.shrunk, info.jacobian.fitted
+        coupled = self.solve(info.coupling).T
+        shrunk = self._spread(design, fitted, coupled)
+        own = info.fitted_root @ info.fitted_root.T + info.coupling @ coupled
+        variances = np.vecdot(fitted @ own - design @ coupled, fitted)
+        return shrunk, variances + matrices.entrywise(shrunk, design).sum(axis=1)
+
+    def _spread(self, design: Matrix, left: Array, right: Array) -> Matrix:
+        """``design @ covariance - left @ right.T``, where the design has entries."""
+        outer = matrices.outer_entries(design, left, right)
+        if not sparse.issparse(design):
+            return self.solve(design) - outer
+        if self.information.sparse_gram is None:
+            whole = (design @ self._covariance())[design.tocoo().coords]
+        else:
+            whole = matrices.masked_product(design, self._covariance()).data
+        return matrices.with_entries(design, whole - outer.data)
+
+    def _covariance(self) -> Matrix:
+        """The inverse, at least for the pairs of coordinates that share a row."""
+        return self.solve(np.eye(self.information.size))
 
     @abstractmethod
     def solve(self, vector: Array) -> Array:
@@ -60,39 +96,50 @@ class Cholesky(Precision):
         return np.asarray(linalg.solve_triangular(self._lower, noise, lower=True, trans=1).T)
 
 
-class SparseLU(Precision):
-    """Eliminates the least connected coordinates first, and the fitted ones last."""
+class Eliminated(Precision):
+    """A sparse factor, to which Woodbury's identity adds what the fitted coordinates take."""
 
     def __init__(self, curvature: Curvature, variance: float) -> None:
         super().__init__(curvature, variance)
-        info = self.information
-        gram = info.sparse_gram
+        gram = self.information.sparse_gram
         assert gram is not None
-        whole = gram + sparse.diags_array(1 / variance + _JITTER * gram.diagonal())
-        cross = info.fitted_root.T @ info.cross
-        if info.n_fitted:
-            whole = sparse.block_array([[whole, cross.T], [cross, np.eye(info.n_fitted)]])
-        by_degree = np.argsort(np.diff(gram.indptr), kind="stable")
-        self.order = np.concatenate([by_degree, info.size + np.arange(info.n_fitted)])
-        whole = sparse.csr_array(whole)[self.order][:, self.order].tocsc()
-        self.lu = splu(whole, "NATURAL", diag_pivot_thresh=0, options={"SymmetricMode": True})
-        self.back = np.argsort(self.order)[: info.size]
+        self.factor = Elimination(
+            gram + sparse.diags_array(1 / variance + _JITTER * gram.diagonal())
+        )
+
+    @cached_property
+    def _border(self) -> tuple[Array, float]:
+        """``U``, such that ``UU'`` is added to the covariance, and the change in `log_det`."""
+        cross = self.information.cross.T @ self.information.fitted_root
+        solved = self.factor.solve(cross)
+        lower = np.linalg.cholesky(np.eye(cross.shape[1]) * (1 + _JITTER) - cross.T @ solved)
+        return solved @ np.linalg.inv(lower).T, 2 * np.log(np.diag(lower)).sum()
 
     def solve(self, vector: Array) -> Array:
-        padding = np.zeros((self.information.n_fitted, *vector.shape[:-1]))
-        return self.lu.solve(np.concatenate([vector.T, padding])[self.order])[self.back].T
+        border, solved = self._border[0], self.factor.solve(np.atleast_2d(vector).T).T
+        return np.asarray(solved.reshape(vector.shape) + vector @ border @ border.T)
 
     def log_det(self) -> float:
-        return float(np.log(self.lu.U.diagonal()).sum() + self.back.size * np.log(self.variance))
+        own = self.factor.log_det() + self._border[1]
+        return float(own + self.factor.size * np.log(self.variance))
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
-        noise = rng.standard_normal((self.order.size, count))
-        colored = self.lu.L @ (np.sqrt(self.lu.U.diagonal())[:, None] * noise)
-        return np.asarray(self.lu.solve(colored[self.lu.perm_r])[self.back].T)
+        border = self._border[0]
+        own, more = (rng.standard_normal((size, count)) for size in border.shape)
+        return np.asarray(self.factor.colored(own) + border @ more).T
+
+    def _covariance(self) -> Matrix:
+        inverse, border = self.factor.selected_inverse(), self._border[0]
+        return inverse + matrices.outer_entries(inverse, border, border)
 
 
 class Spectral(Precision):
     """Filters on the curvature's spectrum."""
+
+    @property
+    def has_spread(self) -> bool:
+        dense = isinstance(self.information.jacobian.shrunk, np.ndarray)
+        return dense and isinstance(self.curvature, Eigen)
 
     def solve(self, vector: Array) -> Array:
         return self.curvature.apply(ridge_gain(self.variance), vector, self.variance)

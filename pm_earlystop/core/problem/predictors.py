@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..linalg.matrices import Array, Matrix, dense, scale_columns, take_rows, times
+from ..linalg.matrices import Array, Matrix, dense, scale_columns, take_columns, take_rows, times
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,13 @@ class Jacobian:
         share = places.size / len(self.fitted)
         information = None if self.information is None else share * self.information
         return Jacobian(self.fitted[places], take_rows(self.shrunk, places), information)
+
+    def columns(self, places: Array) -> Jacobian:
+        """With only some of the shrunk coordinates."""
+        information, count = self.information, self.fitted.shape[1]
+        if information is not None:
+            information = information[np.ix_(*2 * [np.r_[:count, count + places]])]
+        return Jacobian(self.fitted, take_columns(self.shrunk, places), information)
 
     def rescaled(self, factors: Array) -> Jacobian:
         information = self.information

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
@@ -146,6 +146,8 @@ class Problem:
     """The same without exemptions, if it has any."""
     splitter: Callable[[Problem, Array, Array], tuple[Problem, Problem]] | None = None
     """Makes the problems of `split`, where something was chosen by looking at every row."""
+    begin: Iterate | None = field(default=None, kw_only=True)
+    """Where `start` is, for a search that has a better point than the prior's centre."""
 
     @property
     def affine(self) -> bool:
@@ -161,7 +163,10 @@ class Problem:
         return kind(self.predictor, self.likelihood, self.seed, position, fitted, eta, **more)
 
     def _origin(self) -> State:
-        return self.geometry.origin(self)
+        if (at := self.begin) is None:
+            return self.geometry.origin(self)
+        eta = self.predictor(at.fitted, at.position)
+        return State(self.predictor, self.likelihood, self.seed, at.position, at.fitted, eta)
 
     @cached_property
     def start(self) -> State:

@@ -24,7 +24,8 @@ from ..outcomes.family import FamilyOutcome
 from ..priors.prior import Context, LocationScale, Prior, Values
 from ..problem.coordinates import Coordinates
 from ..problem.data_checks import check_outcomes
-from ..problem.problems import Problems, fixed_design
+from ..problem.design import design_of
+from ..problem.problems import Problems
 from ..problem.reading import Reading
 from ..rebuild.builder import Builder
 from ..roles.roles import Roles
@@ -89,7 +90,7 @@ class EntropyPrior(CenteredPrior):
         coordinates = Coordinates(roles)
         check_outcomes(coordinates.tapes)
         center = np.concatenate([point[name].ravel() for name in names], dtype=float)
-        problems = Problems(coordinates, fixed_design(coordinates), Entropy(center), seed)
+        problems = Problems(coordinates, design_of(coordinates), Entropy(center), seed)
         problem = problems.problem(coordinates.initial)
         _check_not_negative(problem)
         return Reading(problems, coordinates.initial, problem)

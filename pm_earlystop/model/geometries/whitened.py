@@ -11,7 +11,8 @@ from ..graph.compiled import is_dear
 from ..graph.graph import OpaqueGraph
 from ..problem.coordinates import Coordinates
 from ..problem.data_checks import check_gradient, check_noise, check_outcomes
-from ..problem.problems import Problems, fixed_design
+from ..problem.design import design_of
+from ..problem.problems import Problems
 from ..problem.reading import Reading, hold
 from ..problem.self_check import SelfCheck
 from ..roles.roles import Roles, assign_roles
@@ -42,7 +43,7 @@ def read_whitened(
     roles, in_range = started
     known, coordinates = roles.variables.checked(known, "truth"), Coordinates(roles)
     check_outcomes(coordinates.tapes)
-    problems = Problems(coordinates, fixed_design(coordinates), NormalGeometry(), seed)
+    problems = Problems(coordinates, design_of(coordinates), NormalGeometry(), seed)
     initial = coordinates.initial
     with SelfCheck(coordinates, coordinates.frame(initial), problems.problem(initial)).guarding():
         problems, notes, guess = with_sane_start(problems)

@@ -14,7 +14,8 @@ from ...core.posterior.draws import Draws
 from ...core.problem.likelihood import Likelihood
 from ..priors.frame import rows_of
 from ..problem.coordinates import Coordinates
-from ..problem.problems import Problems, fixed_design
+from ..problem.design import design_of
+from ..problem.problems import Problems
 from ..problem.reading import Reading
 
 _MOST_HYPERPARAMETERS = 10  # Beyond this many, importance sampling over them seldom works.
@@ -81,7 +82,7 @@ def stand_ins(reading: Reading, scaled: Collection[str], power: float = 1.0) -> 
     if len(coordinates.basis) > _MOST_FITTED or (variables.densities and power != 1):
         return None
     names, seed = [prior.name for prior in corrected], reading.problem.seed
-    design = fixed_design(coordinates)
+    design = design_of(coordinates)
     problems = StandIns(coordinates, design, NormalGeometry(), seed, names, power)
     problems = problems.identified(reading.held)
     return problems if problems.coordinates.identified else None

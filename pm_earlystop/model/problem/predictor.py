@@ -122,9 +122,4 @@ def _is_large_and_dense(root: Matrix) -> bool:
 
 
 def _columns(block: Matrix, part: slice) -> Matrix:
-    kept = np.arange(block.shape[1])[part]
-    if kept.size == block.shape[1]:
-        return block
-    if matrices.is_operator(block):
-        return matrices.product(block, matrices.selection(kept, block.shape[1]).T)
-    return block[:, part]
+    return matrices.take_columns(block, np.arange(block.shape[1])[part])

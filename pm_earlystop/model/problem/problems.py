@@ -12,12 +12,10 @@ from ...core.linalg import matrices
 from ...core.linalg.matrices import Array
 from ...core.problem.exempt import Exempt
 from ...core.problem.likelihood import Likelihood
-from ...core.problem.predictors import Affine, Predictor
 from ...core.problem.problem import Geometry, Problem
 from ..priors.prior import Values
 from .coordinates import Coordinates
-from .general import GeneralPredictor
-from .predictor import GraphPredictor
+from .design import Design, design_of, expanded
 
 _NUDGE = 0.5  # Of a held value, to see whether it scales every row's noise alike,
 _ALIKE = 1e-12  # which it does if the factors differ by no more than rounding.
@@ -26,27 +24,12 @@ _OFF_CENTER = 1e-4  # In prior sds: far above that, and small even for a vague p
 _FLAT_WIDTH = 1e6  # Times any other's: a flat prior takes all of an effect that it shares.
 
 
-def _expanded(coordinates: Coordinates, held: Array) -> Predictor:
-    kind = GeneralPredictor if coordinates.roles.general else GraphPredictor
-    predictor = kind(coordinates, coordinates.frame(held))
-    if not coordinates.roles.affine:
-        return predictor
-    return Affine(*predictor.expand(np.zeros(predictor.n_fitted), np.zeros(predictor.n_shrunk)))
-
-
-def fixed_design(coordinates: Coordinates) -> Predictor | None:
-    """The predictor, if it is one matrix whatever the held values."""
-    roles = coordinates.roles
-    fixed = roles.affine and not roles.predictor_is_held
-    return _expanded(coordinates, coordinates.initial) if fixed else None
-
-
 @dataclass(frozen=True, eq=False)
 class Problems:
     """One problem for each vector of held values. It is the core's `Hyperparameters`."""
 
     coordinates: Coordinates
-    design: Predictor | None
+    design: Design | None
     geometry: Geometry
     seed: int
     rows: Array | None = field(default=None, kw_only=True)
@@ -71,7 +54,7 @@ class Problems:
         return self.coordinates.tapes.likelihood(self.coordinates.held_values(held))
 
     def problem(self, held: Array) -> Problem:
-        predictor = self.design or _expanded(self.coordinates, held)
+        predictor = self.design(held) if self.design else expanded(self.coordinates, held)
         problem = self.geometry.problem(predictor, self.likelihood(held), self.seed)
         return self.exempt.problem(problem if self.rows is None else problem.take(self.rows))
 
@@ -85,7 +68,7 @@ class Problems:
     @cached_property
     def noise_only(self) -> bool:
         initial = self.coordinates.initial
-        if self.design is None or initial.size > 1:
+        if not (self.design and self.design.is_fixed) or initial.size > 1:
             return False
         likelihood = self.likelihood(initial)
         if initial.size == 0:
@@ -98,7 +81,7 @@ class Problems:
     def changed(self, flat_widths: Values, basis: Array | None = None) -> Self:
         basis = self.coordinates.basis if basis is None else basis
         coordinates = self.coordinates.changed(flat_widths, basis)
-        return replace(self, coordinates=coordinates, design=fixed_design(coordinates))
+        return replace(self, coordinates=coordinates, design=design_of(coordinates))
 
     def identified(self, held: Array) -> Self:
         """These problems, with fitted variables that the data confound split by their priors."""

@@ -13,6 +13,7 @@ from ...core.problem.state import Iterate
 from ..graph.graph import Expression, substitute
 from ..priors.prior import Values
 from ..problem.coordinates import Settled, slices_of
+from ..problem.design import design_of
 from ..problem.reading import Reading
 from ..tape.tape import Tape, evaluate
 
@@ -40,7 +41,8 @@ def with_consistent_scales(reading: Reading, stop: Iterate) -> Reading:
     scales, gains = _mode(reading, stop.fitted, typical, blocks, offsets)
     widths = {n: reading.frame.roots[n].diagonal() / gains.get(n, 1.0) for n in blocks}
     coordinates = coordinates.settling(Settled(scales, widths))
-    return replace(reading, problems=replace(reading.problems, coordinates=coordinates))
+    problems = replace(reading.problems, coordinates=coordinates, design=design_of(coordinates))
+    return replace(reading, problems=problems)
 
 
 def _mode(

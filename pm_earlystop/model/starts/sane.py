@@ -9,7 +9,8 @@ from ...core.linalg.matrices import Array
 from ..graph.given import listed
 from ..priors.prior import Values
 from ..problem.coordinates import Coordinates
-from ..problem.problems import Problems, fixed_design
+from ..problem.design import design_of
+from ..problem.problems import Problems
 from ..roles.roles import Roles
 from .basins import better_start
 from .checks import is_sound, refuse_saddle, refuse_start, stuck_variables
@@ -29,7 +30,7 @@ def _started(problems: Problems, moved: Values) -> Problems:
     own = problems.coordinates
     roles = replace(own.roles, variables=own.roles.variables.started(moved))
     coordinates = Coordinates(roles, own.tapes)
-    return replace(problems, coordinates=coordinates, design=fixed_design(coordinates))
+    return replace(problems, coordinates=coordinates, design=design_of(coordinates))
 
 
 def with_sane_start(problems: Problems) -> tuple[Problems, list[str], Array | None]:

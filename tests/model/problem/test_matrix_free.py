@@ -52,7 +52,7 @@ def test_sparse_elimination_agrees_with_cholesky():
     state = read(model).problem.start
     assert sparse.issparse(state.jacobian.shrunk)
     found, expected = state.precision(0.5), state.information.matrix + 2 * np.eye(509)
-    assert type(found).__name__ == "SparseLU"
+    assert type(found).__name__ == "Eliminated"
     np.testing.assert_allclose(
         found.solve(state.score), np.linalg.solve(expected, state.score), atol=1e-10
     )

@@ -12,7 +12,7 @@ from pytensor.tensor.signal import convolve1d
 import pm_earlystop as pes
 from pm_earlystop.core.families.counts import Poisson
 from pm_earlystop.model.outcomes import family
-from pm_earlystop.model.problem import problems, self_check
+from pm_earlystop.model.problem import design, self_check
 from pm_earlystop.model.reader import read
 from pm_earlystop.model.tape.rules import elementwise
 
@@ -136,8 +136,8 @@ def test_a_fault_that_shows_only_far_from_the_start_is_caught_at_the_estimate(mo
 def test_rows_that_are_all_far_out_are_still_compared(monkeypatch):
     with pm.Model() as model:
         pm.Normal("y", X @ pm.Normal("b", shape=3), 0.01, observed=X[:, 0] + 9 + NOISE)
-    right = problems.Affine
-    monkeypatch.setattr(problems, "Affine", lambda offset, slopes: right(offset + 0.5, slopes))
+    right = design.Affine
+    monkeypatch.setattr(design, "Affine", lambda offset, slopes: right(offset + 0.5, slopes))
     assert_is_pymcs_maximum(model, pes.fit(model, stop=None))
 
 
@@ -146,11 +146,11 @@ def test_one_wrong_column_among_many_rows_is_caught(monkeypatch):
     x = rng.normal(size=(300, 30))
     with pm.Model() as model:
         pm.Normal("y", x @ pm.Normal("b", shape=30), observed=x[:, 0] + rng.normal(size=300))
-    right = problems.Affine
+    right = design.Affine
 
     def without_the_first(offset, slopes):
         return right(offset, slopes.rescaled(np.arange(30) > 0))
 
     monkeypatch.setattr(self_check, "_MANY_ROWS", 100)
-    monkeypatch.setattr(problems, "Affine", without_the_first)
+    monkeypatch.setattr(design, "Affine", without_the_first)
     assert_is_pymcs_maximum(model, pes.fit(model, stop=None))
