@@ -1,6 +1,6 @@
 """Functions of a matrix from products with it alone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -74,7 +74,27 @@ def lanczos(
     )
 
 
+def rational_lanczos(
+    multiply: Callable[[Array], Array], solves: Sequence[Callable[[Array], Array]], vector: Array
+) -> Ritz:
+    """The same for one vector, in the space that it reaches by ``solves`` with shifted matrices."""
+    norm, basis, size = np.linalg.norm(vector), np.empty((len(solves) + 1, vector.size)), 1
+    basis[0] = vector / max(norm, TINY)
+    for solve in solves:
+        moved, used = solve(basis[size - 1]), basis[:size]
+        before = np.linalg.norm(moved)
+        for _ in range(2):
+            moved = moved - used @ moved @ used
+        if (left := np.linalg.norm(moved)) > RANK_TOLERANCE * before:
+            basis[size], size = moved / left, size + 1
+    return _of_projection(basis[:size] @ multiply(basis[:size]).T, float(norm), basis[:size])
+
+
 def _ritz(alphas: Array, betas: Array, norm: float, basis: Array) -> Ritz:
-    values, rotation = np.linalg.eigh(np.diag(alphas) + np.diag(betas, -1))
+    return _of_projection(np.diag(alphas) + np.diag(betas, -1), norm, basis)
+
+
+def _of_projection(matrix: Array, norm: float, basis: Array) -> Ritz:
+    values, rotation = np.linalg.eigh(matrix)
     values = np.where(values > RANK_TOLERANCE * values[-1], values, 0.0)
     return Ritz.of(values, norm * rotation[0], rotation.T, basis)

@@ -37,6 +37,18 @@ class Operator(LinearOperator):  # type: ignore[misc]
         """Each column's sum of squares, with the rows weighted."""
         return _probed_squares(self, weights)
 
+    def after(self, left: Matrix) -> Matrix:
+        """``left @ self``, where a vector is a diagonal."""
+        return Combination((left, self))
+
+    def scaled(self, factors: Array) -> Matrix:
+        """With each column times its factor."""
+        return Combination((self, factors))
+
+    def joined(self, blocks: Sequence[Matrix], axis: int) -> Matrix:
+        """Concatenate ``blocks``, of which this is one."""
+        return _join_operators(blocks, axis)
+
     def _matvec(self, vector: Array) -> Array:
         return np.asarray(self._matmat(vector))
 
@@ -203,6 +215,8 @@ def product(left: Matrix, right: Matrix) -> Matrix:
             return scale_columns(left, entries)
     if is_operator(left) and isinstance(right, np.ndarray):
         return np.asarray(left @ right)
+    if isinstance(right, Operator):
+        return right.after(left)
     if is_operator(left) or is_operator(right):
         return Combination((left, right))
     return left @ right
@@ -212,7 +226,11 @@ def scale_columns(matrix: Matrix, factors: Array) -> Matrix:
     if np.all(factors == 1):
         return matrix
     if is_operator(matrix):
-        return Combination((matrix, factors))
+        return (
+            matrix.scaled(factors)
+            if isinstance(matrix, Operator)
+            else Combination((matrix, factors))
+        )
     if sparse.issparse(matrix):
         matrix = matrix.tocsr()
         return with_entries(matrix, matrix.data * factors[matrix.indices])
@@ -221,10 +239,8 @@ def scale_columns(matrix: Matrix, factors: Array) -> Matrix:
 
 def scale_rows(factors: Matrix, matrix: Matrix) -> Matrix:
     """Return ``factors @ matrix``, where a vector of factors stands for its diagonal matrix."""
-    if factors.ndim == 2:
+    if factors.ndim == 2 or is_operator(matrix):
         return product(factors, matrix)
-    if is_operator(matrix):
-        return Combination((factors, matrix))
     if sparse.issparse(matrix):
         matrix = matrix.tocsr()
         return with_entries(matrix, matrix.data * np.repeat(factors, np.diff(matrix.indptr)))
@@ -280,7 +296,7 @@ def outer_entries(matrix: Matrix, left: Array, right: Array) -> Matrix:
 def take_rows(matrix: Matrix, rows: Array) -> Matrix:
     """Gather rows, going sparse when that spreads a few entries over many rows."""
     if is_operator(matrix):
-        return Combination((selection(rows, matrix.shape[0]), matrix))
+        return product(selection(rows, matrix.shape[0]), matrix)
     if sparse.issparse(matrix):
         return matrix.tocsr()[rows]
     spreads = rows.size > matrix.shape[0] and rows.size * matrix.shape[1] > SMALL
@@ -318,8 +334,9 @@ def add(left: Matrix, right: Matrix) -> Matrix:
 
 def join(blocks: Sequence[Matrix], axis: int) -> Matrix:
     """Concatenate, in the storage that suits the whole."""
-    if any(is_operator(block) for block in blocks):
-        return _join_operators(blocks, axis)
+    if operator := next(filter(is_operator, blocks), None):
+        join_with = operator.joined if isinstance(operator, Operator) else _join_operators
+        return operator if len(blocks) == 1 else join_with(blocks, axis)
     size = sum(block.shape[0] * block.shape[1] for block in blocks)
     filled = sum(block.nnz if sparse.issparse(block) else block.size for block in blocks)
     if size <= SMALL or filled > _SPARSE_JOIN * size:
@@ -341,8 +358,6 @@ def _as_sparse(block: Matrix) -> Matrix:
 
 
 def _join_operators(blocks: Sequence[Matrix], axis: int) -> Matrix:
-    if len(blocks) == 1:
-        return blocks[0]
     edges = np.cumsum([0, *(block.shape[axis] for block in blocks)])
     places = (selection(np.arange(a, b), edges[-1]) for a, b in pairwise(edges))
     pairs = zip(blocks, places, strict=True)

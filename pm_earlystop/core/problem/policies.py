@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 
 from scipy import sparse
 
+from ..linalg.markov import Whitened
 from ..linalg.matrices import Matrix, is_operator
 from .curvature import Curvature, Eigen, Lanczos
 from .information import has_short_rows
-from .precision import Cholesky, Eliminated, Precision, Spectral
+from .precision import Cholesky, Eliminated, Markov, Precision, Spectral
+from .resolvent import Resolvent
 
 FACTORIZATION_LIMIT = 2500  # An eigendecomposition of this side takes about two seconds.
 _SHORT_ROWS_LIMIT = 1000  # Beyond this, Lanczos on a sparse information is several times quicker.
@@ -40,12 +42,13 @@ class CurvaturePolicy:
 
 EXACT = CurvaturePolicy(Eigen, _cheapest_precision)
 SPARSE = CurvaturePolicy(Lanczos, _cheapest_precision)
+MARKOV = CurvaturePolicy(Resolvent, Markov)
 MATRIX_FREE = CurvaturePolicy(Lanczos, Spectral)
 
 
 def curvature_policy(design: Matrix) -> CurvaturePolicy:
     if is_operator(design):
-        return MATRIX_FREE
+        return MARKOV if isinstance(design, Whitened) else MATRIX_FREE
     limit = _SHORT_ROWS_LIMIT if has_short_rows(design) else FACTORIZATION_LIMIT
     return EXACT if min(design.shape) <= limit else SPARSE
 

@@ -8,6 +8,7 @@ from scipy import linalg, sparse
 
 from ..linalg import matrices
 from ..linalg.elimination import Elimination
+from ..linalg.markov import WhitenedFactor
 from ..linalg.matrices import Array, Matrix
 from ..linalg.spectrum import ridge_gain
 from .curvature import ROW_BUDGET, Curvature, Eigen
@@ -96,16 +97,13 @@ class Cholesky(Precision):
         return np.asarray(linalg.solve_triangular(self._lower, noise, lower=True, trans=1).T)
 
 
-class Eliminated(Precision):
+class _Bordered(Precision):
     """A sparse factor, to which Woodbury's identity adds what the fitted coordinates take."""
 
-    def __init__(self, curvature: Curvature, variance: float) -> None:
-        super().__init__(curvature, variance)
-        gram = self.information.sparse_gram
-        assert gram is not None
-        self.factor = Elimination(
-            gram + sparse.diags_array(1 / variance + _JITTER * gram.diagonal())
-        )
+    @property
+    @abstractmethod
+    def factor(self) -> Elimination | WhitenedFactor:
+        """Of the precision before the fitted coordinates are profiled out."""
 
     @cached_property
     def _border(self) -> tuple[Array, float]:
@@ -127,6 +125,27 @@ class Eliminated(Precision):
         border = self._border[0]
         own, more = (rng.standard_normal((size, count)) for size in border.shape)
         return np.asarray(self.factor.colored(own) + border @ more).T
+
+
+class Markov(_Bordered):
+    """For a design under a prior with a sparse precision."""
+
+    has_spread = False
+
+    @cached_property
+    def factor(self) -> WhitenedFactor:
+        info = self.information
+        return WhitenedFactor(matrices.scale_rows(info.root, info.jacobian.shrunk), self.variance)
+
+
+class Eliminated(_Bordered):
+    """For a design with short rows."""
+
+    @cached_property
+    def factor(self) -> Elimination:
+        gram = self.information.sparse_gram
+        assert gram is not None
+        return Elimination(gram + sparse.diags_array(1 / self.variance + _JITTER * gram.diagonal()))
 
     def _covariance(self) -> Matrix:
         inverse, border = self.factor.selected_inverse(), self._border[0]

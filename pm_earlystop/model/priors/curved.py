@@ -6,16 +6,19 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from scipy import linalg
+from pytensor.sparse.basic import DenseFromSparse
+from scipy import linalg, sparse
 
 from ...core.errors import ModelError
 from ...core.linalg import matrices
+from ...core.linalg.markov import Whitened
 from ...core.linalg.matrices import Array, Matrix
 from ..tape.derivatives import Dual
 from ..tape.tape import Tape
 from .prior import Context, Prior, Values
 
 _DENSE_PRIOR_LIMIT = 5000  # Its precision is dense: 200 MB, and seconds to decompose.
+_SPARSE_FROM = 700  # Up to this size a dense root, which gives the whole spectrum, takes a second.
 _FLAT = 1e-14  # Of the largest curvature: a smaller one is rounding.
 _LINEAR = 1e-8  # How nearly the gradient must be linear for the prior to count as Gaussian.
 
@@ -28,7 +31,7 @@ class Curved(Prior):
     def __init__(self, context: Context, mean: Any = None) -> None:
         super().__init__(context)
         self._origin = self.forward(self.support, context.values)
-        self._null = np.zeros((self.size, 0))
+        self._null, self._may_be_sparse = np.zeros((self.size, 0)), self.size > _SPARSE_FROM
         self._latest: tuple[bytes, tuple[Array, Array]] | None = None
         self._latest_root: tuple[Array, Array] | None = None
         if mean is not None:
@@ -52,33 +55,47 @@ class Curved(Prior):
             latest = self._latest = key, self._differentiate(at, values)
         return latest[1]
 
-    def _differentiate(self, at: Array, values: Values) -> tuple[Array, Array]:
-        if self.size > _DENSE_PRIOR_LIMIT:
-            raise ModelError(
-                f"`{self.name}` has {self.size:,} correlated elements, and the limit is "
-                f"{_DENSE_PRIOR_LIMIT:,}. Write it with a coarser basis, such as splines or HSGP."
-            )
+    def _differentiate(self, at: Array, values: Values) -> tuple[Array, Matrix]:
         duals = {name: Dual(value) for name, value in values.items()}
         seed = Dual(at, {0: matrices.diagonal(np.ones(self.size))})
         gradient = self.graph.linearize(self._gradient, self._with(seed, duals))[0]
-        precision = -matrices.dense(gradient.blocks.get(0, np.zeros((self.size, self.size))))
-        return np.ravel(gradient.value), (precision + precision.T) / 2
+        hessian = gradient.blocks.get(0, sparse.csr_array((self.size, self.size)))
+        return np.ravel(gradient.value), self._stored(-hessian)
+
+    def _stored(self, precision: Matrix) -> Matrix:
+        """Symmetric, and sparse only if it is large and has not been found unfit for that."""
+        if not (self._may_be_sparse and sparse.issparse(precision)):
+            if self.size > _DENSE_PRIOR_LIMIT:
+                raise ModelError(
+                    f"`{self.name}` has {self.size:,} correlated elements. Above "
+                    f"{_DENSE_PRIOR_LIMIT:,}, a prior must be proper and link each element to a "
+                    "few others, as a random walk, AR or CAR does. Give any flat start a normal "
+                    "prior, or use a coarser basis, such as splines or HSGP."
+                )
+            precision = matrices.dense(precision)
+        return (precision + precision.T) / 2
 
     def classified(self, values: Values) -> Prior:
         """A copy that knows whether it is Gaussian, and along which directions it is flat."""
-        gradient, precision = self._expand(self._origin, values)
-        curvatures, directions = np.linalg.eigh(precision)
-        largest = np.abs(curvatures).max()
-        step = np.random.default_rng(0).standard_normal(self.size) / np.sqrt(largest or 1.0)
-        there = self._differentiate(self._origin + step.reshape(self.shape), values)[0]
         prior = copy(self)
         prior._latest_root = None
-        expected = gradient - precision @ step
+        gradient, precision = prior._expand(self._origin, values)
         linear, flat = (max(each, self.graph.least_tolerance) for each in (_LINEAR, _FLAT))
+        if not sparse.issparse(precision):
+            curvatures, directions = np.linalg.eigh(precision)
+            if largest := np.abs(curvatures).max():
+                prior._null = directions[:, np.abs(curvatures) <= flat * largest]
+        elif largest := abs(precision).max():
+            try:
+                prior.root(values)
+            except np.linalg.LinAlgError:
+                prior._may_be_sparse, prior._latest = False, None
+                return prior.classified(values)
+        step = np.random.default_rng(0).standard_normal(self.size) / np.sqrt(largest or 1.0)
+        there = prior._differentiate(self._origin + step.reshape(self.shape), values)[0]
+        expected = gradient - precision @ step
         prior.gaussian = np.allclose(there, expected, linear, linear * np.sqrt(largest))
         prior.flat = prior.elementwise = largest == 0
-        if largest:
-            prior._null = directions[:, np.abs(curvatures) <= flat * largest]
         return prior
 
     def flat_directions(self, values: Values) -> Array:
@@ -100,7 +117,9 @@ class Curved(Prior):
             latest = self._latest_root = precision, self._root_of(precision)
         return latest[1]
 
-    def _root_of(self, precision: Array) -> Array:
+    def _root_of(self, precision: Matrix) -> Matrix:
+        if sparse.issparse(precision):
+            return Whitened.root(sparse.csr_array(precision))
         null = self._null
         if not self.gaussian:
             curvatures, directions = np.linalg.eigh(precision)
@@ -108,3 +127,22 @@ class Curved(Prior):
         lower = np.linalg.cholesky(precision + np.mean(np.diag(precision)) * null @ null.T)
         root = linalg.solve_triangular(lower, np.eye(self.size), lower=True).T
         return np.asarray(root - null @ (null.T @ root))
+
+
+class ConditionalAutoregression(Curved):
+    """``pm.CAR``, from its parameters, since its log-density decomposes a dense matrix."""
+
+    @cached_property
+    def _parameters(self) -> Tape:
+        _, neighbors, alpha, tau, _ = self.free.rv.owner.op.dist_params(self.free.rv.owner)
+        if neighbors.owner and isinstance(neighbors.owner.op, DenseFromSparse):
+            (neighbors,) = neighbors.owner.inputs
+        return self.graph.tape([neighbors, alpha, tau])
+
+    def _differentiate(self, at: Array, values: Values) -> tuple[Array, Matrix]:
+        neighbors, alpha, tau = self._parameters(self.graph.by_input(values))
+        neighbors = sparse.csr_array(neighbors, dtype=float)
+        precision = float(tau) * (
+            sparse.diags_array(neighbors.sum(axis=0)) - float(alpha) * neighbors
+        )
+        return precision @ (self.center(values) - at), self._stored(precision)

@@ -8,6 +8,7 @@ from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
 from ...core.linalg import matrices
+from ...core.linalg.markov import Whitened
 from ...core.linalg.matrices import Array, Matrix
 from ..tape.derivatives import Dual
 from .prior import Prior, Values
@@ -81,6 +82,8 @@ class Frame:
         deviations = (deviations - self._origins(name, values)).reshape(len(deviations), -1)
         if prior.elementwise:
             return np.asarray(deviations / root.diagonal())
+        if isinstance(root, Whitened):
+            return matrices.times(root.whitener.matrix, deviations)
         if sparse.issparse(root):
             return np.asarray(spsolve(root.tocsc(), deviations.T).T)
         return np.linalg.lstsq(root, deviations.T)[0].T

@@ -13,7 +13,7 @@ from ...core.levels import ONE_SD
 from ..graph.distributions import is_entropy_prior
 from ..private import continuous, default_transform, multivariate, timeseries
 from ..tape.tape import evaluate
-from .curved import Curved
+from .curved import ConditionalAutoregression, Curved
 from .prior import Context, Covariance, FlatPrior, LocationScale, Prior, Quantiles, t_unit
 from .support import bounding_transform
 
@@ -87,6 +87,8 @@ def read_prior(context: Context) -> Prior:
         if isinstance(op, multivariate.MvStudentTRV):
             nu, mean, scale = op.dist_params(node)
             return Covariance(context, mean, scale, nu)
+        if isinstance(op, multivariate.CARRV) and free.rv.ndim == 1:
+            return ConditionalAutoregression(context, mean=op.dist_params(node)[0])
         with_mean = multivariate.CARRV, multivariate.MatrixNormalRV, multivariate.KroneckerNormalRV
         if isinstance(op, with_mean):
             return Curved(context, mean=op.dist_params(node)[0])

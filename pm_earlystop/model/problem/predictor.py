@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
 from ...core.linalg import matrices
 from ...core.linalg.matrices import Array, Matrix
@@ -30,7 +30,7 @@ class GraphPredictor(Predictor):
     def _seeds(self) -> dict[str, Matrix]:
         """The roots, but the identity for a large dense one, which is cheaper to apply last."""
         return {
-            name: matrices.diagonal(np.ones(len(root))) if _is_large_and_dense(root) else root
+            name: matrices.diagonal(np.ones(root.shape[0])) if _is_large_and_dense(root) else root
             for name, root in self.frame.roots.items()
         }
 
@@ -118,7 +118,7 @@ def positive_information(hessian: Array, scores: Matrix) -> Array:
 
 
 def _is_large_and_dense(root: Matrix) -> bool:
-    return isinstance(root, np.ndarray) and len(root) > matrices.SMALL_SIDE
+    return not sparse.issparse(root) and root.shape[0] > matrices.SMALL_SIDE
 
 
 def _columns(block: Matrix, part: slice) -> Matrix:

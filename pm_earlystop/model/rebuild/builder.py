@@ -13,12 +13,13 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomType
 from scipy import sparse
 
-from ...core.linalg.matrices import Array
+from ...core.linalg.matrices import Array, is_operator
 from ...core.problem.exempt import Exempt
 from ..graph.graph import Expression, substitute
 from ..priors.prior import LocationScale
 from ..private import CholeskyCovPacked
 from ..problem.reading import Reading
+from ..tape.operators import linear_map
 
 
 class Builder:
@@ -192,6 +193,8 @@ class Builder:
 
 
 def times_root(root: Any, vector: Expression) -> Expression:
+    if is_operator(root):
+        return linear_map(root, vector)
     entries = sparse.coo_array(root)
     if root.shape[0] == root.shape[1] and np.array_equal(entries.row, entries.col):
         return root.diagonal() * vector

@@ -61,7 +61,11 @@ def _coordinates(reading: Reading, focus: Mapping[str, Array]) -> dict[str, Arra
         places = places if part is None else np.flatnonzero(np.isin(part.places, places))
         if not places.size or (prior.flat and name in fitted):
             continue
-        reach = abs(reading.frame.roots[name]).T @ np.isin(np.arange(prior.size), places)
+        # Uneven weights, so that no column's entries cancel.
+        chosen = np.isin(np.arange(prior.size), places) * np.random.default_rng(0).uniform(
+            1, 2, prior.size
+        )
+        reach = np.abs(reading.frame.roots[name].T @ chosen)
         whole = prior.shape != roles.variables.point[name].shape
         coordinates[name] = np.flatnonzero(whole | (reach[: prior.size] > 0))
     return coordinates

@@ -40,6 +40,7 @@ from .settings import (
 )
 
 _SAME_PATH = 1e-6  # Relative and absolute, in the log-likelihood: far above rounding.
+_NEAR_PATH = 1e-3  # Of the whole gain: the error of interpolating near an iterate.
 _NOT_FREED = (
     "The design is so large that no element was tested for freeing. Name any that must not be "
     "shrunk with the rest in focus."
@@ -199,9 +200,7 @@ class Job:
     def rerun(self, dt: xr.DataTree, everything: bool = False) -> tuple[Self, Path]:
         """Run again, at least as far, and refuse a model that does not retrace ``dt``."""
         path = self.run(everything or tree.settings_of(dt)["past_every_stop"])
-        new, old = path.stats, dt["iteration_stats"]
-        _, here, there = np.intersect1d(new["iteration"], old["iteration"], return_indices=True)
-        if not np.allclose(new["loglik"][here], old["loglik"][there], _SAME_PATH, _SAME_PATH):
+        if not _retraces(path.stats, dt["iteration_stats"], self.problem):
             raise different_model("its likelihood or priors give another path")
         return self.at_stop(next(iter(path.stops.values()))), path
 
@@ -221,3 +220,15 @@ class Job:
         dt = tree.build({**groups, **self.label.common()}, stored, settings.seed, **attrs)
         dt.encoding["choices"] = Choices((settings.method, *settings.rules))
         return dt
+
+
+def _retraces(new: Mapping[str, Any], old: xr.DataTree, problem: Problem) -> bool:
+    _, here, there = np.intersect1d(new["iteration"], old["iteration"], return_indices=True)
+    stored = old["loglik"].to_numpy()[there]
+    if np.allclose(new["loglik"][here], stored, _SAME_PATH, _SAME_PATH):
+        return True
+    if problem.budget.refits or not np.isclose(new["loglik"][0], stored[0], _SAME_PATH):
+        return False
+    # An estimated top eigenvalue sets the steps, so another release may have taken others.
+    between = np.interp(old["time"].to_numpy()[there], new["time"], new["loglik"])
+    return bool(np.abs(between - stored)[:-1].max(initial=0.0) < _NEAR_PATH * np.ptp(stored))
