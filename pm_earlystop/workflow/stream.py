@@ -6,15 +6,17 @@ import zipfile
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from ..core.errors import ModelError
 from ..core.linalg.matrices import Array, is_operator
 from ..core.online.stream import MOST_TRACKED, StreamState
 from ..model.predict.new_rows import NewRows
+from ..model.predict.one_row import OneRow
 from ..model.problem.reading import Reading
 from ..results import tree
 from ..results.labels import element_labels, storable, table, text
@@ -93,6 +95,7 @@ class Stream:
         name = problem.likelihood.blocks[0].name
         self._rows, self._name = NewRows(reading), storable(name)
         row = storable(reading.graph.dims.get(name, [None])[0] or "row")
+        self._quick: OneRow | Literal[False] | None = None
         self._dims = row, f"{self._name}_class"
 
     @property
@@ -109,6 +112,25 @@ class Stream:
         """
         means = self._state.update(*self._rows.design(data), self.schedule, self.floor)
         return xr.Dataset({self._name: (self._dims[: means.ndim], means)})
+
+    def step(self, row: Mapping[str, Any]) -> Any:
+        """`update` for one row, with no row axis and no labels, which makes it far quicker.
+
+        Returns the mean predicted before the row was seen: a float, or an array for classes.
+        """
+        quick = self._quick
+        if quick and (entries := quick(row)) is not None and (outcome := quick.outcome(row)):
+            return self._state.step(outcome, entries, self.schedule, self.floor)
+        return self._slow_step(row)
+
+    @public
+    def _slow_step(self, row: Mapping[str, Any]) -> Any:
+        keys = {*self._rows.row_keys, *self._rows.outcome_keys[0]}
+        chunk = {key: _as_chunk(value) if key in keys else value for key, value in row.items()}
+        means = self._state.update(*self._rows.design(chunk), self.schedule, self.floor)
+        if self._quick is None:
+            self._quick = OneRow.learned(self._rows, row) or False
+        return means[0] if len(means) == 1 else means
 
     def _values(self, coordinates: Array) -> dict[str, Array]:
         """The free variables at the first few coordinates, or all, with the rest at zero."""
@@ -220,6 +242,11 @@ class Stream:
             raise different_model("its variables or priors differ from the saved stream's")
         stream._state = StreamState(**state)
         return stream
+
+
+def _as_chunk(value: Any) -> Any:
+    """One row's value with a row axis. A Series keeps its labels."""
+    return value.to_frame().T if isinstance(value, pd.Series) else np.asarray(value)[None]
 
 
 def _shrunk_before_roles_by_element(reading: Reading, units: Array) -> list[str]:

@@ -143,3 +143,27 @@ def test_a_damaged_file_or_another_model_is_refused(tmp_path):
     (tmp_path / "stream.npz").write_bytes((tmp_path / "stream.npz").read_bytes()[:900])
     with pytest.raises(pes.ModelError, match="truncated"):
         pes.Stream.load("stream.npz", logistic())
+
+
+ONE_BY_ONE = {
+    "affine": lambda x, w: (x - 1) @ pm.Normal("b", shape=2) + w,
+    "with a far kink": lambda x, w: x.clip(-99, 99) @ pm.Normal("b", shape=2) + w,
+    "with a product": lambda x, w: (x * w[:, None]) @ pm.Normal("b", shape=2),
+}
+
+
+@pytest.mark.parametrize("predictor", ONE_BY_ONE)
+def test_single_steps_learn_what_a_chunk_does_and_refuse_what_it_refuses(predictor):
+    rng = np.random.default_rng(0)
+    x, w, y = rng.normal(size=(40, 2)), rng.normal(size=40), rng.poisson(2, 40)
+    x[30] = 200
+    with pm.Model() as model:
+        eta = pm.Normal("a") + ONE_BY_ONE[predictor](pm.Data("x", x[:5]), pm.Data("w", w[:5]))
+        pm.Poisson("y", pm.math.exp(eta), observed=pm.Data("counts", y[:5]))
+    chunked, stepped = pes.Stream(model), pes.Stream(model)
+    means = [stepped.step({"x": x[i], "w": w[i], "counts": y[i]}) for i in range(40)]
+    np.testing.assert_allclose(means, chunked.update({"x": x, "w": w, "counts": y})["y"], 1e-9)
+    for bad in ({"x": [0, np.nan]}, {"x": [1, 2, 3]}, {"counts": -1}, {"counts": 0.5}, {"v": 1}):
+        with pytest.raises(pes.ModelError):
+            stepped.step({"x": x[0], "w": 0.0, "counts": 1} | bad)
+    assert stepped.rows == 40

@@ -1,6 +1,7 @@
 """A learner that predicts each row and then learns from it, in constant memory."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from . import rows
 
 _BINS = 512  # Of the history: finer than a plot, and a power of two, since they merge in pairs.
 MOST_TRACKED = 12  # Weights in the history: as many lines as a plot can tell apart.
+_NO_RATES = np.zeros(0)
 _AUTO_FLOORS = np.append(0.0, np.geomspace(3e-4, 3.0, 11))
 """Of the rate that fits a typical row at once. Neighbours differ too little in loss to matter."""
 
@@ -59,20 +61,26 @@ class StreamState:
         self, block: Block, offset: Array, matrix: Matrix, schedule: Any, floor: float | str
     ) -> Array:
         """Learn from a chunk, and return the mean predicted for each row before it was seen."""
-        from .kernels import follow
-
-        rates = np.zeros(0)
-        if schedule is not None:
-            rates = np.full(block.rows, schedule(self.count + 1.0 + np.arange(block.rows)), float)
-            if not np.all((rates >= 0) & np.isfinite(rates)):
-                raise ModelError("schedule gave a negative or non-finite rate. Rows count from 1.")
         if not (np.isfinite(offset).all() and is_finite(matrix)):
             raise ModelError("The chunk's predictors are not finite. Drop those rows.")
-        means = np.empty((block.rows, block.width))
-        chunk = rows.design(scale_columns(matrix, self.units)), rows.outcomes(block, offset)
-        learned = self.weights, self.information, self.losses, self.clock, self.history
-        follow(*chunk, rates, _floors(floor), floor == "auto", learned, means)
+        design = rows.design(scale_columns(matrix, self.units))
+        means = self._follow(design, rows.outcomes(block, offset), schedule, floor)
         return means if block.family.shape else means[:, 0]
+
+    def step(self, outcome: Any, entries: Array, schedule: Any, floor: float | str) -> float:
+        """The same for one row, from its `rows.outcomes`, and its columns and then its offset."""
+        design = entries[:-1] * self.units, rows.NO_INDICES, rows.NO_INDICES, self.units.size
+        return self._follow(design, (*outcome[:3], entries[-1:]), schedule, floor).item()
+
+    def _follow(self, design: Any, outcomes: Any, schedule: Any, floor: float | str) -> Array:
+        rates, means = _NO_RATES, np.empty(outcomes[1].shape)
+        if schedule is not None:
+            rates = np.full(len(means), schedule(self.count + 1.0 + np.arange(len(means))), float)
+            if not np.all((rates >= 0) & np.isfinite(rates)):
+                raise ModelError("schedule gave a negative or non-finite rate. Rows count from 1.")
+        learned = self.weights, self.information, self.losses, self.clock, self.history
+        _kernel()(design, outcomes, rates, _floors(floor), floor == "auto", learned, means)
+        return means
 
     def bins(self) -> tuple[dict[str, Array], Array]:
         """The history's statistics, and the coordinates that it tracks, by bin."""
@@ -93,3 +101,11 @@ class StreamState:
 
 def _floors(floor: float | str) -> Array:
     return _AUTO_FLOORS if floor == "auto" else np.array([floor], float)
+
+
+@cache
+def _kernel() -> Any:
+    """Imported when it is first needed, since that loads numba."""
+    from .kernels import follow
+
+    return follow

@@ -52,14 +52,14 @@ class NewRows:
     def depends_on_rows(self, expression: Any) -> bool:
         return not self.row_keys.isdisjoint(self._data_in([expression]))
 
-    def _inputs(self, data: Mapping[str, Any]) -> dict[Any, Any]:
+    def inputs(self, data: Mapping[str, Any]) -> dict[Any, Any]:
         if missing := sorted(self.row_keys - set(data)):
             raise ModelError(f"data has no `{missing[0]}`. Give every pm.Data that varies by row.")
         named = {name for keys in self.outcome_keys for name in keys}
         given = new_data(self.reading.graph, {n: data[n] for n in data if n not in named})
         return {source: source.get_value(borrow=True) for source in self.sources} | given
 
-    def _block(
+    def block(
         self, index: int, data: Mapping[str, Any], eta: Array, shapes: list[Array]
     ) -> tuple[Block, tuple[int, ...]]:
         outcome, keys = self.outcomes[index], self.outcome_keys[index]
@@ -84,11 +84,11 @@ class NewRows:
 
     def loss(self, values: Values, data: Mapping[str, Any]) -> float:
         """The mean negative log-likelihood of the new rows."""
-        inputs, terms = self._inputs(data) | self.reading.graph.by_input(values), []
+        inputs, terms = self.inputs(data) | self.reading.graph.by_input(values), []
         with blaming(_MISMATCH):
             for index, tape in enumerate(self.tapes):
                 eta, *shapes = tape(inputs)
-                block, layout = self._block(index, data, eta, shapes)
+                block, layout = self.block(index, data, eta, shapes)
                 eta = np.broadcast_to(eta, layout).reshape(block.rows, *block.family.shape)
                 terms.append(block.family.log_density(block.y, eta))
         return float(-np.concatenate(terms).mean())
@@ -96,11 +96,11 @@ class NewRows:
     def design(self, data: Mapping[str, Any]) -> tuple[Block, Array, Matrix]:
         """The one outcome, its predictor at zero, and its fitted then shrunk columns."""
         reading, coordinates, frame = self.reading, self.reading.coordinates, self.reading.frame
-        inputs = {key: Dual(value) for key, value in self._inputs(data).items()}
+        inputs = {key: Dual(value) for key, value in self.inputs(data).items()}
         inputs |= reading.graph.by_input(frame.duals(frame.zeros()))
         with blaming(_MISMATCH):
             eta, *shapes = linearize(self.tapes[0], inputs)
-            block, layout = self._block(0, data, eta.value, [each.value for each in shapes])
+            block, layout = self.block(0, data, eta.value, [each.value for each in shapes])
         numbers = np.arange(np.size(eta.value)).reshape(np.shape(eta.value))
         places = np.broadcast_to(numbers, layout).ravel()
         fitted, shrunk = (
