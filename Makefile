@@ -28,7 +28,7 @@ case-studies: $(VENV)/.case-studies
 	$(BIN)/python case_studies/build.py
 
 bench: $(VENV)/.bench
-	$(BIN)/python benchmarks/speed.py $(JOBS)
+	$(BIN)/python -m benchmarks.speed $(JOBS)
 
 corpus: $(VENV)/.corpus
 	$(BIN)/python -m benchmarks.corpus $(MODELS)

@@ -23,6 +23,13 @@ def simulate(rng, eta, family):
     return rng.binomial(8 if family == "binomial" else 1, special.expit(eta))
 
 
+def dataset(rows, columns, family, test=0):
+    rng = np.random.default_rng(rows + columns)
+    x, slopes = design(rng, rows + test, columns, 0.7 if family == "poisson" else 1.5)
+    y = simulate(rng, 0.3 + x @ slopes, family)
+    return (x, y) if not test else (x[:rows], y[:rows], x[rows:], y[rows:])
+
+
 def regression(x, y, family, sigma=None):
     with pm.Model() as model:
         eta = pm.Normal("a", 0, 10) + x @ pm.Normal("b", shape=x.shape[1])

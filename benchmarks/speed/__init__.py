@@ -1,0 +1,1 @@
+"""Jobs timed beside their peers. Importing a module registers its jobs."""
