@@ -22,7 +22,9 @@ def regret(seed, family, case, method):
     options = {"method": method, "progressbar": False}
     stopped = pes.fit(model, **options)
     further = None if method != "gd" else 10 * stopped.attrs["iteration"] + 10
-    path = pes.fit(model, stop=further, max_iter=further or 300, **options)["iterates"]
+    path = pes.fit(
+        model, stop=further, max_iter=further or (45 if method == "sgd" else 300), **options
+    )["iterates"]
     stop, along = (
         divergence(eta, each["b"].values @ x.T + each["a"].values[..., None], family)
         for each in (stopped["estimate"], path)

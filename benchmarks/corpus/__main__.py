@@ -2,7 +2,8 @@
 
 A gap is an estimate's distance from the posterior mean, in posterior standard deviations. The
 exit code is 1 if any fit fails, does not stop by its rule, or has a role that is not expected.
-With --study, so it is if a posterior disagrees with the long run.
+With --study, so it is if a posterior disagrees with the long run. With --peer, each call is timed
+beside `pm.find_MAP` or `pm.sample`: set OMP_NUM_THREADS=1, so that both have one thread.
 """
 
 import argparse
@@ -16,9 +17,10 @@ import xarray as xr
 import pm_earlystop as pes
 
 from . import CORPUS, Entry
+from .peers import peer_seconds
 from .reference import reference
 
-COLUMNS = ("model", "status", "roles", "fit (s)", "nutpie (s)", "median gap", "largest gap")
+COLUMNS = ("model", "status", "roles", "ours (s)", "peer (s)", "median gap", "largest gap")
 STUDY_COLUMNS = ("route", "medians", "widths")
 LEVELS = np.array([0.055, 0.5, 0.945])
 TOLERANCE = 0.2
@@ -70,7 +72,7 @@ def agreement(dt: xr.DataTree, draws: xr.Dataset) -> tuple[float, float]:
     return round(float(worst[0]), 2), round(float(worst[1]), 2)
 
 
-def row(entry: Entry, study: bool) -> tuple[list[str], bool]:
+def row(entry: Entry, study: bool, peer: bool) -> tuple[list[str], bool]:
     """A line of the table, and whether the model passed."""
     model, draws = entry.build(), reference(entry.name)
     options = {"random_seed": 0, "progressbar": False, "potentials": "likelihood"}
@@ -79,7 +81,8 @@ def row(entry: Entry, study: bool) -> tuple[list[str], bool]:
     seconds, wrong, each = time.perf_counter() - began, wrong_roles(entry, dt), gaps(dt, draws)
     status = dt.attrs["status"] + (f", {dt['checks']['verdict'][0].item()}" if study else "")
     cells = [entry.name, status, "wrong: " + ", ".join(wrong) if wrong else "right"]
-    cells += [f"{seconds:.2f}", f"{draws.attrs['sample_seconds']:.1f}"]
+    theirs = peer_seconds(entry.pymc_model(), "study" if study else "fit") if peer else np.nan
+    cells += [f"{seconds:.2f}", f"{theirs:.2f}"]
     cells += [f"{np.median(each):.2f}", f"{each.max():.1f}"]
     passed = dt.attrs["status"].startswith("stopped") and not wrong
     if study:
@@ -93,16 +96,21 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", choices=CORPUS, metavar="NAME")
     parser.add_argument("--study", action="store_true", help="run the whole study")
-    arguments, failed = parser.parse_args(), False
+    parser.add_argument("--peer", action="store_true", help="time PyMC's own way too")
+    arguments, failed, ratios = parser.parse_args(), False, []
     columns = COLUMNS + STUDY_COLUMNS * arguments.study
     print("| " + " | ".join(columns) + " |\n" + "|---" * len(columns) + "|")
     for name in arguments.names or CORPUS:
         try:
-            cells, passed = row(CORPUS[name], arguments.study)
+            cells, passed = row(CORPUS[name], arguments.study, arguments.peer)
+            ratios.append(float(cells[4]) / float(cells[3]))
         except pes.ModelError as error:
             cells, passed = [name, f"refused: {error}"], False
         print("| " + " | ".join(cells) + " |", flush=True)
         failed |= not passed
+    if arguments.peer:
+        low, middle = np.nanquantile(ratios, [0, 0.5])
+        print(f"\nSpeed-up: {middle:.2g}x at the median, and {low:.2g}x at the least.")
     return int(failed)
 
 

@@ -37,7 +37,7 @@ def row(name, size):
         peer = min(timings, key=lambda each: timings[each].later)
         _, seconds, answer = timings[peer]
         goal = 1 if "lmer" in peer and seconds < BRIEF else goal
-        verdict = f"{goal:.2g}x" + ", **missed**" * (seconds / later < goal) if goal else ""
+        verdict = f"{goal:.2g}x" + ", **missed**" * bool(seconds / later < goal) if goal else ""
         cells += [f"{peer} {seconds:.2f}", f"{seconds / later:.2g}x", verdict]
         cells += [job.accuracy(result, answer)] if job.accuracy else []
     return "| " + " | ".join(cells + [""] * (len(COLUMNS) - len(cells))) + " |"

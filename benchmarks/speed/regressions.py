@@ -2,7 +2,6 @@
 
 import numpy as np
 import pymc as pm
-import pytensor
 import pytensor.tensor as pt
 from scipy import special
 
@@ -111,8 +110,8 @@ def classifier(size, logits, rows, columns, classes):
             {rv: np.asarray(each[rv.name]) for rv in model.free_RVs}
             for each in (dt["estimate"], peer)
         ]
-        tested = pytensor.graph_replace(eta, {inputs: pt.constant(x[rows:])}, strict=False)
-        logs = (special.log_softmax(tested.eval(each), 1) for each in given)
+        inputs.set_value(x[rows:])
+        logs = (special.log_softmax(eta.eval(each), 1) for each in given)
         return "test loss {:.3f} against {:.3f}".format(
             *(-each[np.arange(5000), y[rows:]].mean() for each in logs)
         )
