@@ -107,7 +107,10 @@ def learning_curve(
 
     def fit_subset(rows: Array) -> Array:
         training = hold(replace(problems, rows=rows), {})
-        plain, own = with_test(training), freed(training) if job.frees else training
+        plain, own = (
+            with_test(training),
+            freed(training, job.settings.method) if job.frees else training,
+        )
         early = plain if own is training else with_test(own)
         return learning.score_estimators(plain, early, method, rule, scale)
 

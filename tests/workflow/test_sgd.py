@@ -195,3 +195,16 @@ def test_sgd_solves_a_hinge_whose_start_is_on_the_corner():
     mode = pes.map_path(model, scales=1, solver=pes.SGD(), random_seed=0)["map_estimates"]
     found = objective(mode["b"].values[0], mode["a"].item())
     assert found < 1.01 * objective(exact.coef_[0], exact.intercept_[0])
+
+
+def test_sgd_on_many_rows_stops_near_the_best_without_running_the_flow(monkeypatch):
+    rng = np.random.default_rng(0)
+    x, slopes = rng.normal(size=(6000, 300)), rng.normal(size=300) / 20
+    with pm.Model() as model:
+        eta = pm.Normal("a") + x @ pm.Normal("b", shape=300)
+        pm.Bernoulli("y", logit_p=eta, observed=x @ slopes + rng.logistic(size=6000) > 0)
+    best = np.sum((pes.fit(model)["estimate"]["b"].values - slopes) ** 2)
+    monkeypatch.delattr(pes.GradientFlow, "iterate")
+    dt = pes.fit(model, method="sgd")
+    assert dt.attrs["status"] == "stopped"
+    assert np.sum((dt["estimate"]["b"].values - slopes) ** 2) < 1.25 * best

@@ -87,6 +87,11 @@ class Experiment:
             return 0
         return int(np.clip(_SINGLE_WORK // (steps * work), *_SINGLE_COUNTS))
 
+    def pieces(self, count: int) -> list[slice]:
+        """Which of so many replicates run together. That never depends on where they run."""
+        stride = int(np.clip(_BATCH_ENTRIES // self.problem.likelihood.size, 1, _LARGEST_BATCH))
+        return batches(count, stride if self.batches else 1)
+
     def run[T](
         self,
         truths: Sequence[tuple[T, float]],
@@ -96,9 +101,7 @@ class Experiment:
         advance: Progress,
     ) -> Gathered[Rerun]:
         """One data set from each truth's ``predictor``, with its multiple of the held noise."""
-        stride = int(np.clip(_BATCH_ENTRIES // self.problem.likelihood.size, 1, _LARGEST_BATCH))
-        # Which replicates run together never depends on where they run.
-        pieces, seeds = batches(len(truths), stride if self.batches else 1), seed.spawn(len(truths))
+        pieces, seeds = self.pieces(len(truths)), seed.spawn(len(truths))
 
         def work(task: tuple[Sequence[tuple[T, float]], Any]) -> list[Rerun]:
             values, noises = zip(*task[0], strict=True)

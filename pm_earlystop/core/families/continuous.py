@@ -135,18 +135,19 @@ class AsymmetricLaplace(Family):
     def unrounded(self) -> Self:
         return replace(self, corner=TINY)
 
+    def _distance(self, residual: Array) -> Array:
+        return np.asarray(np.sqrt(residual * residual + (self.corner**2 + TINY)))
+
     def _slopes(self) -> tuple[Any, Any]:
         return (self.kappa + 1 / self.kappa) / 2, (self.kappa - 1 / self.kappa) / 2
 
     def log_density(self, y: Array, eta: Array) -> Array:
         (even, odd), residual = self._slopes(), self.rate * (y - eta)
-        return np.asarray(
-            self.saturated(y) - even * np.hypot(residual, self.corner) - odd * residual
-        )
+        return np.asarray(self.saturated(y) - even * self._distance(residual) - odd * residual)
 
     def score(self, y: Array, eta: Array) -> Array:
         (even, odd), residual = self._slopes(), self.rate * (y - eta)
-        return np.asarray(self.rate * (even * residual / np.hypot(residual, self.corner) + odd))
+        return np.asarray(self.rate * (even * residual / self._distance(residual) + odd))
 
     def weight(self, eta: Array) -> Array:
         return np.broadcast_to(self.rate**2, eta.shape)

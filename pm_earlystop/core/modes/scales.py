@@ -1,17 +1,22 @@
 """The modes over a range of scales: their statistics, and the one with a given chi-squared."""
 
+from dataclasses import replace
+from typing import cast
+
 import numpy as np
 import scipy
 
 from ..errors import ModelError
 from ..linalg.matrices import Array, batches
 from ..linalg.spectrum import ridge_gain
+from ..problem.curvature import Eigen, Perturbed
 from ..problem.problem import MapPath, Problem, Progress
-from ..problem.state import State
+from ..problem.state import State, still_holds
 from .newton import fitted_volume
 
 DEFAULT_SCALES = 40  # Enough for a smooth curve over five decades.
 _BATCH_ENTRIES = 1_000_000  # Of the predictors evaluated at once, which then stay in cache.
+_DEAR, _TALL = 1e8, 10  # Multiplications, and rows a column: the error is about p² / 25 n nats.
 _NARROWING, _WIDENING = 2.0, 0.7  # Steps in the log scale. Short ones keep each search warm.
 _LEVELLED = 0.97  # Past the widest scale, an excess that falls by less than this will stay.
 _SCALE_TOLERANCE = 1e-8  # On the log scale, which gives chi-squared about as many digits.
@@ -39,8 +44,13 @@ def fit_stats(problem: Problem, modes: MapPath) -> dict[str, Array]:
 def curvature_stats(problem: Problem, modes: MapPath, advance: Progress) -> dict[str, Array]:
     """The degrees of freedom, leave-one-out and evidence of each mode."""
     rows = []
+    anchor: Eigen | None = None
     for row, variance in enumerate(modes.scales**2):
         mode = problem.restore_mode(modes, row)
+        if anchor and still_holds(anchor.information, mode.information):
+            mode = replace(mode, inherited=Perturbed(mode.information, anchor))
+        elif _is_dear(problem):
+            anchor = cast(Eigen, mode.curvature)
         evidence = problem.log_posterior(mode, variance) if variance else mode.loglik
         evidence = evidence if problem.geometry.has_evidence else np.nan
         mode = problem.geometry.whitened(problem, mode)
@@ -50,6 +60,16 @@ def curvature_stats(problem: Problem, modes: MapPath, advance: Progress) -> dict
         rows.append((df, elpd_loo(mode, variance), evidence))
         advance(1)
     return dict(zip(("df", "elpd_loo", "log_evidence"), np.transpose(rows), strict=True))
+
+
+def _is_dear(problem: Problem) -> bool:
+    """Whether a decomposition at each scale would dwarf the search, and first order will do."""
+    likelihood, size = problem.likelihood, problem.predictor.n_shrunk
+    if not (problem.affine and likelihood.scalar) or likelihood.quadratic:
+        return False
+    curvature, rows = problem.start.curvature, likelihood.size
+    exact = problem.geometry.has_evidence and isinstance(curvature, Eigen) and curvature.has_rows
+    return exact and type(problem.start) is State and rows > _TALL * size and rows * size**2 > _DEAR
 
 
 def mode_at_level(problem: Problem, level: float) -> MapPath:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..linalg import matrices
 from ..linalg.matrices import TINY, Array
 from ..modes.marginal import marginalized
 from ..modes.outliers import Spectrum, outliers
@@ -15,6 +14,7 @@ from ..problem.linear_gaussian import LinearGaussian
 from ..problem.problem import Problem
 from ..problem.state import Iterate, State
 from .driver import run
+from .method import Method
 from .methods.flow import GradientFlow
 from .methods.sparse_flow import SparseFlow
 from .rules.adjusted import AdjustedChiSquared
@@ -26,11 +26,12 @@ _TESTED_BY_SOLVES = 10  # and fewer where each costs an iterative solve.
 _SETBACK = 10.0  # In deviance + 2 df: a curve that freeing makes so much worse has changed basin.
 
 
-def default_stop(problem: Problem) -> State:
-    """Where the default rule stops the flow of that problem's geometry."""
-    flow = SparseFlow() if problem.geometry.name == SparseFlow.geometry else GradientFlow()
-    path = run(problem, flow, {"flow": AdjustedChiSquared()}, record=False)
-    return problem.restore(path.stops["flow"])
+def default_stop(problem: Problem, method: Method | None = None) -> State:
+    """Where the default rule stops that geometry's flow, or a ``method`` that replaces it."""
+    if not (method and method.replaces_flow(problem)):
+        method = SparseFlow() if problem.geometry.name == SparseFlow.geometry else GradientFlow()
+    path = run(problem, method, {"stop": AdjustedChiSquared()}, record=False)
+    return problem.restore(path.stops["stop"])
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +42,7 @@ class Freeing:
     candidates: Array
     focus: Exempt
     noise_is_unknown: bool
+    method: Method | None = None
 
     def __call__(
         self, refit: Callable[[Exempt], tuple[Problem, Exempt]], stop: Iterate | None = None
@@ -57,7 +59,7 @@ class Freeing:
             if isinstance(problem, LinearGaussian) and self.scaled.sum() <= _TESTED:
                 state = problem.start
             else:
-                state = problem.restore(stop) if stop else default_stop(problem)
+                state = problem.restore(stop) if stop else default_stop(problem, self.method)
             if not problem.affine:
                 previous, risk = risk, 2 * (state.df - state.loglik)
                 if not risk < previous + _SETBACK:
@@ -92,7 +94,7 @@ class Freeing:
             unexplained = None
             if self.noise_is_unknown and isinstance(problem, LinearGaussian):
                 unexplained = problem.end.squares, problem.likelihood.size - info.n_fitted
-            columns = curvature.project(matrices.units(tested, info.size))
+            columns = curvature.of_coordinates(tested)
             spectrum = curvature.values, curvature.project(score), columns
             model = Spectrum(*spectrum, problem.dispersion, unexplained)
         else:

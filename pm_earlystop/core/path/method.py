@@ -43,6 +43,8 @@ class Method(Choice, ABC):
     """The name of the centred prior that stopping it amounts to."""
     follows_flow = False
     """Whether its iterates lie on the gradient flow, for which the default rule's levels hold."""
+    is_noisy = False
+    """Whether its score holds sampling noise, which would forever promise a gain."""
     patience = 10.0
     """The factor by which time must grow, with no better loss, to end a search for the least."""
     glance = 1.03
@@ -71,6 +73,10 @@ class Method(Choice, ABC):
     def is_cheap(self, problem: Problem) -> bool:
         """Whether a path can wait for every rule at little cost."""
         return problem.budget.refits and self.uses_curvature(problem)
+
+    def replaces_flow(self, problem: Problem) -> bool:
+        """Whether it was chosen to save the flow's cost, so that no default may run the flow."""
+        return False
 
     def is_blind(self, problem: Problem) -> bool:
         """Whether it was chosen because the curvature is too dear, so that no rule may need it."""

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..linalg.lanczos import BASIS_BUDGET, Ritz, lanczos
-from ..linalg.matrices import Array, batches, random_signs, scale_rows, times
+from ..linalg.matrices import Array, batches, dense, random_signs, scale_rows, take_columns, times
 from ..linalg.spectrum import RANK_TOLERANCE, Components, Filter, eigensystem, wide_eigensystem
 from .information import Information
 
@@ -123,6 +123,14 @@ class Eigen(Curvature):
         _, basis, dual = self._system
         return np.asarray((self.information.push(vectors) if dual else vectors) @ basis)
 
+    def of_coordinates(self, places: Array) -> Array:
+        """`project` of some unit vectors."""
+        info, (_, basis, dual) = self.information, self._system
+        if not dual:
+            return np.asarray(basis[places])
+        columns = dense(take_columns(info.jacobian.shrunk, places))
+        return np.asarray((columns - info.jacobian.fitted @ info.coupling[:, places]).T @ basis)
+
     def expand(self, coefficients: Array) -> Array:
         combined = coefficients @ self._system.vectors.T
         return self.information.pull(combined) if self._system.dual else np.asarray(combined)
@@ -189,6 +197,23 @@ class _Reweighted(Eigen):
     @cached_property
     def rows(self) -> Array:
         return self._original.rows
+
+
+class Perturbed(Eigen):
+    """Another's eigenvectors, with its eigenvalues moved to first order in the weights' change."""
+
+    def __init__(self, information: Information, original: Eigen) -> None:
+        super().__init__(information, original.seed)
+        self._original = original
+
+    @cached_property
+    def _system(self) -> _Eigensystem:
+        values = self.information.root**2 @ self._original._squares[0]
+        return self._original._system._replace(values=values)
+
+    @cached_property
+    def _squares(self) -> tuple[Array, Array]:
+        return self._original._squares[0], np.sum(self.information.fitted_rows**2, axis=1)
 
 
 class Lanczos(Curvature):

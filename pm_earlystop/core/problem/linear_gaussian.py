@@ -223,11 +223,17 @@ class LinearGaussian(Quadratic):
         """
         vectors, squares, residual, slack = self._whitened
         shares = _CONTOUR[:, None] / (_CONTOUR[:, None] + time * self.spectrum.values)
-        kept = slack[:, None] + squares @ shares.real.T + 1j * (squares @ shares.imag.T)
-        weights = _CONTOUR_WEIGHTS / (kept + ROOT_TINY)
-        parts = np.hstack([weights.real, -weights.imag]) @ np.vstack([shares.real, shares.imag])
-        parts *= vectors
-        left_out = (self.limit * np.sqrt(self.spectrum.values)) @ parts.T
+        both = np.vstack([shares.real, shares.imag])
+        real, imaginary = np.split(squares @ both.T, 2, axis=1)
+        weights = _CONTOUR_WEIGHTS / (slack[:, None] + real + 1j * imaginary + ROOT_TINY)
+        paired, signal = (
+            np.hstack([weights.real, -weights.imag]),
+            self.limit * np.sqrt(self.spectrum.values),
+        )
+        if signal.ndim == 1:
+            left_out = np.vecdot(paired, vectors @ (both * signal).T)
+        else:
+            left_out = signal @ (paired @ both * vectors).T
         left_out += residual * weights.real.sum(axis=1)
         left_out = left_out[..., : self.likelihood.data_size]
         return 0.5 * np.vecdot(left_out, left_out) - self.likelihood.saturated

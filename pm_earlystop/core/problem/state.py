@@ -123,7 +123,7 @@ class State:
     @cached_property
     def curvature(self) -> Curvature:
         """The information's spectrum, or the inherited one while the weights have hardly moved."""
-        if self.inherited and _still_holds(self.inherited.information, self.information):
+        if self.inherited and still_holds(self.inherited.information, self.information):
             return self.inherited
         return curvature_policy(self.jacobian.shrunk).decompose(self.information, self.seed)
 
@@ -214,7 +214,7 @@ class State:
         return bool(self.score @ step >= -_OVERSHOOT * (before.score @ step))
 
 
-def _still_holds(old: Information, new: Information) -> bool:
+def still_holds(old: Information, new: Information) -> bool:
     """Whether ``old`` may stand in for ``new``: it has the same design, and nearly its weights."""
     if old.jacobian is not new.jacobian:
         return False

@@ -3,6 +3,7 @@
 from functools import cache
 
 from ...core.path.freeing import Freeing
+from ...core.path.method import Method
 from ...core.problem.exempt import Exempt
 from ...core.problem.problem import Problem
 from ...core.problem.state import Iterate
@@ -11,7 +12,7 @@ from ..problem.reading import Reading
 _LEAST_IF_DEAR = 8  # Fewer cannot erase one of their number, and freeing slows a curve severalfold.
 
 
-def freeing_of(reading: Reading) -> Freeing:
+def freeing_of(reading: Reading, method: Method) -> Freeing:
     """Candidates take the common scale, and have independent priors on their own elements."""
     coordinates, point, exempt = (
         reading.coordinates,
@@ -26,12 +27,12 @@ def freeing_of(reading: Reading) -> Freeing:
     if not plain and coordinates.scaled.sum() < _LEAST_IF_DEAR:
         names = []
     unknown = reading.held.size > 0 and not reading.known and reading.problems.noise_only
-    return Freeing(coordinates.scaled, coordinates.mask(names), exempt.focus, unknown)
+    return Freeing(coordinates.scaled, coordinates.mask(names), exempt.focus, unknown, method)
 
 
-def freed(reading: Reading, stop: Iterate | None = None) -> Reading:
+def freed(reading: Reading, method: Method, stop: Iterate | None = None) -> Reading:
     """The reading with contradicted elements freed. ``stop`` is its default one, if known."""
-    freeing, latest = freeing_of(reading), reading
+    freeing, latest = freeing_of(reading, method), reading
 
     @cache
     def reading_with(exempt: Exempt) -> Reading:

@@ -19,6 +19,7 @@ GROUPS = (
     *("constant_data", "discrepancy"),
 )
 _POINTWISE_BUDGET = 30_000_000  # Beyond this many numbers, a group over the rows is left out.
+_USUAL_DRAWS = 1000  # Fewer are made only where rows are so many that these groups fill a file.
 _TOO_LARGE = (
     "The pointwise groups were left out for their size. pm.compute_log_likelihood(dt, model=model) "
     "and pm.sample_posterior_predictive(dt, model=model) make them."
@@ -48,7 +49,7 @@ def arviz_groups(
 ) -> tuple[dict[str, xr.Dataset], Discrepancies, list[str]]:
     """The groups of the model as written, its discrepancies, and what was left out for size."""
     reading, likelihood = job.reading, job.problem.likelihood
-    keep = posterior.count * likelihood.size <= _POINTWISE_BUDGET
+    keep = max(posterior.count, _USUAL_DRAWS) * likelihood.size <= _POINTWISE_BUDGET
     seen = discrepancies(likelihood, likelihoods(reading, posterior), keep, rng)
     pointwise = zip(reading.variables.outcomes, seen.pointwise, strict=False)
     simulated = zip(reading.variables.of_kind(FamilyOutcome), seen.simulated, strict=False)

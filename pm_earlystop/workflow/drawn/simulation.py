@@ -32,7 +32,9 @@ def calibration_plan(job: Job, fixed_scale: float) -> Experiment:
         return replace(experiment(job), fixed_scale=fixed_scale)
     plain = replace(reading, problems=reading.problems.plain, problem=reading.plain_problem)
     plan = experiment(replace(job, reading=plain if reading.problems.exempt else reading))
-    freeing = replace(freeing_of(reading), noise_is_unknown=plan.noise is not None)
+    freeing = replace(
+        freeing_of(reading, job.settings.method), noise_is_unknown=plan.noise is not None
+    )
     return replace(plan, fixed_scale=fixed_scale, freeing=freeing)
 
 
@@ -56,5 +58,5 @@ def run_replicates(
     held, noise = job.reading.coordinates.held_vector, plan.noise
     rows = [(row, noise.density.ratio(held(row)) if noise else 1.0) for row in rows_of(truths)]
     predictor = job.reading.true_predictor if outside is None else lambda row: outside
-    with progress("Rerunning the rules", None, job.progressbar) as advance:
+    with progress("Rerunning the rules", len(plan.pieces(len(rows))), job.progressbar) as advance:
         return plan.run(rows, predictor, seed_for(seed, "replicates"), executor, advance)

@@ -28,7 +28,7 @@ from ...results import tree
 from ...results.labels import storable
 from . import exemptions
 from .labeller import Labeller
-from .runtime import progress, seed_from, whole_number
+from .runtime import progress, seed_from, stage, whole_number
 from .settings import (
     Choices,
     Options,
@@ -72,7 +72,10 @@ class Job:
         max_iter = None if max_iter is None else whole_number(max_iter, "max_iter", 0)
         seed, options = seed_from(options.get("random_seed")), exemptions.checked(options)
         given: Any = {key: options.get(key) for key in ("start", "shrink", "held", "potentials")}
-        reading = read(model, method and method.geometry, seed=seed, known=known, **given)
+        with stage(
+            "Reading the model, and estimating its held values", options.get("progressbar", True)
+        ):
+            reading = read(model, method and method.geometry, seed=seed, known=known, **given)
         method = method or prior_of(reading).default_method(reading.variables)
         reading = exemptions.with_exemptions(reading, options)
         return cls(reading, Settings(method, rules, max_iter, seed, options), known)
@@ -110,7 +113,7 @@ class Job:
     def problem(self) -> Problem:
         problem = self.reading.problem
         if self.frees and any(isinstance(each, Holdout) for each in self.settings.rules):
-            return replace(problem, splitter=freeing_of(self.reading).split)
+            return replace(problem, splitter=freeing_of(self.reading, self.settings.method).split)
         return problem
 
     @property
@@ -133,8 +136,11 @@ class Job:
         own = self.settings
         if not self.frees or isinstance(own.options.get("free"), xr.DataTree):
             return self
-        default = own.method == GradientFlow() and own.rules[0] == AdjustedChiSquared()
-        reading = freed(self.reading, next(iter(path.stops.values())) if path and default else None)
+        flows = own.method == GradientFlow() or own.method.replaces_flow(self.problem)
+        default = flows and own.rules[0] == AdjustedChiSquared()
+        reading = freed(
+            self.reading, own.method, next(iter(path.stops.values())) if path and default else None
+        )
         return self if reading is self.reading else replace(self, reading=reading)
 
     @property
@@ -186,7 +192,9 @@ class Job:
     def run(self, everything: bool) -> Path:
         """Run to the chosen stops or, with ``everything``, well past every rule's."""
         rules, settings = self.rules(everything), self.settings
-        with progress("Iterating", None, self.progressbar) as advance:
+        counts = [rule.least_iteration for rule in rules.values()]
+        total = max(counts) + 1 if all(counts) and not everything else None
+        with progress("Iterating", total, self.progressbar) as advance:
             return run(
                 self.problem,
                 settings.method,

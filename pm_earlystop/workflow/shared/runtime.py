@@ -6,12 +6,13 @@ from contextlib import contextmanager
 from functools import wraps
 from numbers import Integral
 from pathlib import Path
+from threading import Timer
 from time import monotonic
 from typing import Any
 
 import numpy as np
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 
 from ...core.errors import ModelError, StoppingWarning
 from ...core.linalg.matrices import Array
@@ -21,6 +22,7 @@ type Seed = int | np.random.Generator | None
 
 MOST_SCALES = 10_000  # Hundreds of times what a smooth curve needs.
 _PATIENCE = 1.0  # Seconds of work before a progress bar appears.
+_LONG = 3.0  # The same for a stage that has nothing to count.
 _FRESH_SEEDS, _GREATEST = 2**31, 2**63 - 1  # Short enough to type, and the most that netCDF stores.
 
 
@@ -75,9 +77,10 @@ def progress(label: str, total: int | None, enabled: bool) -> Iterator[Callable[
         nonlocal done, bar
         done += count
         if bar is None and enabled and monotonic() - began > _PATIENCE:
-            count_text = "{task.completed}" if total is None else "{task.completed}/{task.total}"
+            count_text = "{task.completed}" * bool(done) + "/{task.total}" * bool(total)
             columns = TextColumn(label), BarColumn(), TextColumn(count_text), TimeElapsedColumn()
-            bar = Progress(*columns, console=Console(stderr=True), redirect_stdout=False)
+            left = () if total is None else (TimeRemainingColumn(), TextColumn("left"))
+            bar = Progress(*columns, *left, console=Console(stderr=True), redirect_stdout=False)
             bar.add_task(label, total=total)
             bar.start()
         if bar is not None:
@@ -88,6 +91,19 @@ def progress(label: str, total: int | None, enabled: bool) -> Iterator[Callable[
     finally:
         if bar is not None:
             bar.stop()
+
+
+@contextmanager
+def stage(label: str, enabled: bool) -> Iterator[None]:
+    """Name work that cannot be counted, if it takes long."""
+    with progress(label, None, enabled) as advance:
+        timer = Timer(_LONG, advance, [0])
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            timer.join()
 
 
 def as_scales(scales: Any) -> Array:

@@ -64,3 +64,18 @@ def test_a_mode_on_a_kink_is_found_and_known_to_be_one():
         ours = dt["map_estimates"].to_dataset().sel(prior_scale=scale)[["a", "b", "knot"]]
         ours = ours.to_dataarray().values
         assert cost(ours) < optimize.minimize(cost, ours, method="Nelder-Mead", tol=1e-9).fun + 1e-4
+
+
+def test_statistics_from_a_neighbouring_scales_spectrum_are_those_of_each_scales_own():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(8000, 120)) / np.arange(1, 121) ** 0.5
+    y = x @ rng.normal(size=120) + rng.logistic(size=8000) > 0
+    with pm.Model() as model:
+        pm.Bernoulli("y", logit_p=pm.Normal("a") + x @ pm.Normal("b", shape=120), observed=y)
+    path = pes.map_path(model, scales=np.geomspace(0.01, 3, 16))["map_stats"]
+    for scale in path["prior_scale"].values[[3, 8, 15]]:
+        alone = pes.map_path(model, scales=scale)["map_stats"]
+        for name in ("df", "elpd_loo", "log_evidence"):
+            assert path[name].sel(prior_scale=scale).item() == pytest.approx(
+                alone[name].item(), abs=0.25
+            )

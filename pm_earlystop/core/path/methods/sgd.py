@@ -15,6 +15,7 @@ from ..method import Method
 
 _ENOUGH_UPDATES = 400_000  # They average the noise down to about a thousandth of the objective.
 _LEAST_EPOCHS, _MOST_EPOCHS = 5, 200  # Bottou's five, and a cap for data of a few rows.
+_MANY_ROWS = 5000  # With fewer, a holdout is noisy, and the flow costs less than the passes do.
 _MAX_ITER = 60  # By then time has grown a billionfold, or the rate has long reached its cap.
 _AVERAGED_DECAY = 0.75  # The power of the rate's decay under averaging, as in Bottou's program.
 _FIRST_SPAN = 0.2  # Of a stable step: the first iterate fits a tenth of the best known direction.
@@ -63,6 +64,7 @@ class SGD(Method):
     first_rate: str | float = "search"
 
     name = "sgd"
+    is_noisy = True
 
     def __post_init__(self) -> None:
         whole = isinstance(self.epochs, int | np.integer) and self.epochs >= 1
@@ -76,7 +78,11 @@ class SGD(Method):
         return _MAX_ITER
 
     def uses_curvature(self, problem: Problem) -> bool:
-        return problem.budget.refits and problem.budget.statistics
+        return not self.replaces_flow(problem)
+
+    def replaces_flow(self, problem: Problem) -> bool:
+        budget = problem.budget
+        return problem.likelihood.rows >= _MANY_ROWS or not (budget.refits and budget.statistics)
 
     def is_blind(self, problem: Problem) -> bool:
         return not problem.budget.statistics

@@ -36,7 +36,8 @@ class AdjustedChiSquared(Rule):
     exact leave-one-out loss if that is better by more than 2 nats.
 
     Those levels hold for the flow and for gradient ascent. Any other method stops at its iterate
-    nearest in prediction to the flow's stop. EM stops at the least deviance + 2 df, with the
+    nearest in prediction to the flow's stop, but SGD on 5,000 rows or more stops by holdout.
+    EM stops at the least deviance + 2 df, with the
     degrees of freedom from a derivative carried along the iteration. A result names the
     way that was taken in ``stops["criterion"]``.
 
@@ -60,6 +61,8 @@ class AdjustedChiSquared(Rule):
         """The criterion that suits the problem and the method."""
         if problem.geometry.default_rule == LeastRisk.criterion:
             return LeastRisk(self, problem, method)
+        if method.replaces_flow(problem):
+            return Holdout().watch(problem, method)
         if not method.follows_flow:
             path = run(problem, GradientFlow(), {"flow": self}, record=False)
             if path.reached["flow"]:

@@ -30,7 +30,7 @@ def residual_ratio(state: State, dispersion: float) -> Any:
 
 def nothing_left(problem: Problem, method: Method, state: State) -> Any:
     """Whether no later time is predicted to lower deviance / dispersion + 2 df notably."""
-    if not method.uses_curvature(problem) or lacking_likelihood(problem):
+    if method.is_noisy or not method.uses_curvature(problem) or lacking_likelihood(problem):
         return not method.expects_more(problem, state)
     score = state.components
     if score.values.size == 0:
