@@ -27,7 +27,7 @@ def sample(model, **options):
 
 
 def peer_seconds(model, verb):
-    """The time of a second call of the quickest peer of ``verb``, or NaN if none takes the model."""
+    """The time of a second call of the quickest peer of ``verb``, or NaN if all fail."""
     if verb == "study":
         _seconds(partial(sample, model, tune=10, draws=10), PATIENCE[verb])
         return _seconds(partial(sample, model), PATIENCE[verb])

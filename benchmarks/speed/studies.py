@@ -35,8 +35,9 @@ def learning(size):
     return Job(
         lambda: pes.learning_curve(model, sizes=sizes, **QUIET),
         {"scikit-learn": lambda: model_selection.learning_curve(fit, x, y, **options)},
-        lambda dt, peer: "last test loss {:.3f} against {:.3f}".format(
-            dt["learning_curve"]["test_loss"][0, -1].mean().item(), -peer[2][-1].mean()
+        lambda dt, peer: "test loss {:.3f} against {:.3f}, on other splits".format(
+            dt["learning_curve"]["test_loss"].sel(estimator="early_stop")[-1].mean().item(),
+            -peer[2][-1].mean(),
         ),
     )
 

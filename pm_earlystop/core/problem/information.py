@@ -11,6 +11,10 @@ from ..linalg.spectrum import inverse_root
 from .predictors import Jacobian
 
 _CHUNK = 2**19  # Entries weighted at a time: they stay in cache, and the design is not copied.
+_FULL, _MOST_DENSE = (
+    0.1,
+    30_000_000,
+)  # A share at which BLAS overtakes, and entries that it may take.
 _SHORT_ROW = 12  # Rows with more non-zeros than this fill in the Gram matrix.
 _ROUNDING = 1e-13  # The share of a column's sum of squares that survives cancellation as error,
 _CENTERED_ROUNDING = 1e-24  # and the share when the column is centred before it is squared.
@@ -117,7 +121,7 @@ class Information:
     @cached_property
     def matrix(self) -> Array:
         shrunk, extra = self.jacobian.shrunk, self.jacobian.information
-        if isinstance(shrunk, np.ndarray) and extra is None:
+        if self._is_full and extra is None:
             result, rounding = self._dense_gram(), _CENTERED_ROUNDING
         else:
             gram = self.sparse_gram
@@ -131,6 +135,19 @@ class Information:
         real = np.diag(result) > rounding * np.sum(self.cross * self.coupling, axis=0)
         return result if real.all() else np.asarray(result * np.outer(real, real))
 
+    @property
+    def _is_full(self) -> bool:
+        """Whether a dense product is quicker, as where weights couple the classes of a row."""
+        shrunk, entries = self.jacobian.shrunk, self.rows * self.size
+        if not sparse.issparse(shrunk) or has_short_rows(shrunk):
+            return isinstance(shrunk, np.ndarray)
+        width = self.root.nnz / self.rows if sparse.issparse(self.root) else 1
+        return (
+            shrunk.format == "csr"
+            and entries <= _MOST_DENSE
+            and shrunk.nnz * width > _FULL * entries
+        )
+
     def _dense_gram(self) -> Array:
         """Centre before squaring, which keeps the digits of columns with large means."""
         if self.root.ndim == 2:
@@ -139,7 +156,7 @@ class Information:
         result = np.zeros((self.size, self.size))
         for rows in batches(self.rows, max(_CHUNK // max(self.size, 1), 2 * self.size)):
             piece = np.dot(self.jacobian.fitted[rows], self.coupling)
-            np.subtract(self.jacobian.shrunk[rows], piece, out=piece)
+            np.subtract(dense(self.jacobian.shrunk[rows]), piece, out=piece)
             piece *= self.root[rows, None]
             result += piece.T @ piece
         return result

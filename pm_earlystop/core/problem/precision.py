@@ -110,8 +110,10 @@ class _Bordered(Precision):
         """``U``, such that ``UU'`` is added to the covariance, and the change in `log_det`."""
         cross = self.information.cross.T @ self.information.fitted_root
         solved = self.factor.solve(cross)
-        lower = np.linalg.cholesky(np.eye(cross.shape[1]) * (1 + _JITTER) - cross.T @ solved)
-        return solved @ np.linalg.inv(lower).T, 2 * np.log(np.diag(lower)).sum()
+        taken, vectors = np.linalg.eigh(cross.T @ solved)
+        # Under a very wide prior, group effects leave an intercept only rounding error.
+        left = np.maximum(1 - taken, _JITTER)
+        return solved @ (vectors / np.sqrt(left)) @ vectors.T, np.log(left).sum()
 
     def solve(self, vector: Array) -> Array:
         border, solved = self._border[0], self.factor.solve(np.atleast_2d(vector).T).T
