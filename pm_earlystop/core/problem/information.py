@@ -11,10 +11,7 @@ from ..linalg.spectrum import inverse_root
 from .predictors import Jacobian
 
 _CHUNK = 2**19  # Entries weighted at a time: they stay in cache, and the design is not copied.
-_FULL, _MOST_DENSE = (
-    0.1,
-    30_000_000,
-)  # A share at which BLAS overtakes, and entries that it may take.
+_FULL = 0.1  # The share of non-zeros from which BLAS overtakes a sparse product.
 _SHORT_ROW = 12  # Rows with more non-zeros than this fill in the Gram matrix.
 _ROUNDING = 1e-13  # The share of a column's sum of squares that survives cancellation as error,
 _CENTERED_ROUNDING = 1e-24  # and the share when the column is centred before it is squared.
@@ -142,21 +139,23 @@ class Information:
         if not sparse.issparse(shrunk) or has_short_rows(shrunk):
             return isinstance(shrunk, np.ndarray)
         width = self.root.nnz / self.rows if sparse.issparse(self.root) else 1
-        return (
-            shrunk.format == "csr"
-            and entries <= _MOST_DENSE
-            and shrunk.nnz * width > _FULL * entries
-        )
+        return shrunk.format == "csr" and shrunk.nnz * width > _FULL * entries
 
     def _dense_gram(self) -> Array:
         """Centre before squaring, which keeps the digits of columns with large means."""
-        if self.root.ndim == 2:
-            weighted = self.weighted()
-            return np.asarray(weighted.T @ weighted)
         result = np.zeros((self.size, self.size))
         for rows in batches(self.rows, max(_CHUNK // max(self.size, 1), 2 * self.size)):
-            piece = np.dot(self.jacobian.fitted[rows], self.coupling)
-            np.subtract(dense(self.jacobian.shrunk[rows]), piece, out=piece)
-            piece *= self.root[rows, None]
+            root, sources = self.root[rows], rows
+            if root.ndim == 2:
+                sources = slice(
+                    root.indices.min(initial=rows.start), root.indices.max(initial=0) + 1
+                )
+            piece = np.dot(self.jacobian.fitted[sources], self.coupling)
+            np.subtract(dense(self.jacobian.shrunk[sources]), piece, out=piece)
+            piece = (
+                root[:, sources] @ piece
+                if root.ndim == 2
+                else np.multiply(piece, root[:, None], out=piece)
+            )
             result += piece.T @ piece
         return result
