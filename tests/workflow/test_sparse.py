@@ -242,6 +242,8 @@ def test_the_analysts_own_posterior_judges_the_stop():
     assert np.isfinite(checked["checks"]["p_value"]).all()
     other = pes.sensitivity(model, posterior=checked, priors={}, scales=(), powers=())
     assert other["sensitivity"].attrs["stretched"] == "tau"
+    assert not other["prior_checks"]["conflict_p_value"].min() < 0.01
+    assert other["prior_checks"]["past_bound"].isnull().all()
     np.testing.assert_allclose(pes.summary(other)["mean"][table.index], table["mean"], atol=1e-9)
 
 

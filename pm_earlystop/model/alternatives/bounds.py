@@ -39,7 +39,8 @@ def opened(priors: Priors, name: str, draws: Array) -> Opened | None:
         return None
     ends, draws = np.broadcast_to(ends, (2, *shape)).reshape(2, -1), draws.reshape(len(draws), -1)
     mean, sd = draws.mean(axis=0), draws.std(axis=0)
-    is_scale = (ends[0] >= 0) & (name in priors.reading.roles.estimated)
+    roles = priors.reading.roles
+    is_scale = (ends[0] >= 0) & (name in (*roles.estimated, *roles.at_median, *roles.at_stop))
     ratios = np.abs(mean - ends) / sd
     ratios[0, is_scale & (ends[0] == 0)] = np.inf
     least, side = ratios.min(axis=0), ratios.argmin(axis=0)
